@@ -13,6 +13,21 @@ use crate::error::{Error, Result, unreadable};
 pub struct Hex<const N: usize>(pub [u8; N]);
 
 impl<const N: usize> Hex<N> {
+    /// Reads 1 to `N` bytes, and pads them with zeros.
+    pub fn padded(text: &str) -> Result<Self> {
+        Self::pad(&decode(text)?, "")
+    }
+
+    /// No bytes at all is an error, since that is what an unset variable gives.
+    fn pad(bytes: &[u8], of: &str) -> Result<Self> {
+        if !(1..=N).contains(&bytes.len()) {
+            return Err(unreadable!("found {} bytes{of}, wanted 1 to {N}", bytes.len()));
+        }
+        let mut padded = [0; N];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        Ok(Self(padded))
+    }
+
     /// `None` for zeros, which stand for "absent" in a report.
     pub(crate) fn unless_zero(bytes: [u8; N]) -> Option<Self> {
         (bytes != [0; N]).then_some(Self(bytes))
@@ -73,12 +88,7 @@ impl ReportData {
     /// Pads 1 to 64 bytes with zeros. No bytes at all is an error, since that is what an unset
     /// variable gives.
     pub fn new(bytes: &[u8]) -> Result<Self> {
-        if !(1..=64).contains(&bytes.len()) {
-            return Err(unreadable!("found {} bytes of report data, wanted 1 to 64", bytes.len()));
-        }
-        let mut padded = [0; 64];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        Ok(Self(Hex(padded)))
+        Hex::pad(bytes, " of report data").map(Self)
     }
 }
 

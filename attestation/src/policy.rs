@@ -36,7 +36,8 @@ pub struct Policy {
     pub family_id: Option<Hex<16>>,
     /// The ID block's image.
     pub image_id: Option<Hex<16>>,
-    /// What the host stated at launch.
+    /// What the host stated at launch. In a file it is padded with zeros.
+    #[serde(deserialize_with = "padded")]
     pub host_data: Option<Hex<32>>,
     /// The VMPL of the report.
     pub vmpl: Option<u32>,
@@ -207,6 +208,10 @@ impl Policy {
         ];
         keys.into_iter().find_map(|(key, stated)| stated.then_some(key))
     }
+}
+
+fn padded<'de, D: Deserializer<'de>>(source: D) -> std::result::Result<Option<Hex<32>>, D::Error> {
+    Hex::padded(&String::deserialize(source)?).map(Some).map_err(de::Error::custom)
 }
 
 /// One string or a list. An empty list could mean "none" or "any", so it is an error.

@@ -62,7 +62,7 @@ impl Program {
     pub fn start(job: &Job, link: &Link<ToHost>) -> Result<Self> {
         // Each pair is our end and the program's. It must own its end to reopen /dev/stdout.
         let owned = |ours: OwnedFd, its: OwnedFd| {
-            fchown(&its, Some(job.uid), Some(job.gid)).map(|()| (ours, its))
+            fchown(&its, Some(job.view.uid), Some(job.view.gid)).map(|()| (ours, its))
         };
         let output_pipe = || io::pipe().and_then(|(read, write)| owned(read.into(), write.into()));
         let (mut terminal, mut stderr) = (None, None);
@@ -90,12 +90,12 @@ impl Program {
         };
 
         // As root, so that `--user` can start in a folder that it could not have entered.
-        std::env::set_current_dir(&job.dir)
-            .with_context(|| format!("cannot enter {} in the guest", job.dir.display()))?;
+        std::env::set_current_dir(&job.view.dir)
+            .with_context(|| format!("cannot enter {} in the guest", job.view.dir.display()))?;
         let (name, args) = job.args.split_first().context("the job has no arguments")?;
         let mut command = Command::new(&job.program);
         command.arg0(name).args(args).env_clear().envs(job.env.iter().cloned());
-        command.uid(job.uid).gid(job.gid).stdin(stdin.1).stdout(stdout.1).stderr(stderr);
+        command.uid(job.view.uid).gid(job.view.gid).stdin(stdin.1).stdout(stdout.1).stderr(stderr);
         sys::start_session(&mut command, terminal.is_some());
         let child =
             command.spawn().map_err(|error| CannotStart(name.display().to_string(), error))?;

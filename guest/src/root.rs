@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
-use nsgx_link::{Job, Mount};
+use nsgx_link::Job;
+use nsgx_link::view::Mount;
 
 use crate::system::{NAME_SERVER, mount_new};
 
@@ -16,7 +17,7 @@ const ROOT: &str = "/new-root";
 pub fn enter(job: &Job) -> Result<()> {
     mount_new("virtiofs", nsgx_link::FILES_TAG, HOST, "")?;
     mount_new("tmpfs", "root", ROOT, "mode=755")?;
-    let mut mounts = job.mounts.iter().peekable();
+    let mut mounts = job.view.mounts.iter().peekable();
     match mounts.next_if(|mount| mount.path == "/") {
         Some(everything) => share(everything)?,
         None => {
@@ -37,7 +38,7 @@ pub fn enter(job: &Job) -> Result<()> {
     chroot(".")?;
     std::env::set_current_dir("/")?;
 
-    for (path, target) in &job.symlinks {
+    for (path, target) in &job.view.symlinks {
         let path = Path::new(path);
         if path.symlink_metadata().is_err() {
             make_parent(path)
@@ -69,11 +70,11 @@ fn remount(from: Option<&Path>, to: &Path, flags: MsFlags) -> nix::Result<()> {
 /// An empty home in memory. It is made before any host path is there, so it never touches one.
 fn make_home(job: &Job) {
     let Some((_, home)) = job.env.iter().find(|(name, _)| name == "HOME") else { return };
-    let is_link = job.symlinks.iter().any(|(link, _)| Path::new(home).starts_with(link));
+    let is_link = job.view.symlinks.iter().any(|(link, _)| Path::new(home).starts_with(link));
     let path = under(ROOT, home);
     if !is_link && !path.exists() && fs::create_dir_all(&path).is_ok() {
         // A program without a usable home still runs.
-        let _ = chown(&path, Some(job.uid), Some(job.gid));
+        let _ = chown(&path, Some(job.view.uid), Some(job.view.gid));
     }
 }
 

@@ -24,8 +24,8 @@ pub struct Common {
     /// The lowest SVN of the image; needs an ID key
     #[arg(long, value_name = "N")]
     min_guest_svn: Option<u32>,
-    /// What the host must have stated at launch
-    #[arg(long, value_name = "HEX")]
+    /// What the host must have stated at launch; padded with zeros to 32 bytes
+    #[arg(long, value_name = "HEX", value_parser = Hex::<32>::padded)]
     host_data: Option<Hex<32>>,
     /// The lowest firmware versions, like snp=24,microcode=219; also fmc, bootloader and tee
     #[arg(long, value_name = "NAME=N,...")]

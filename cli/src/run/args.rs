@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nsgx_abi::launch::MAX_CPUS;
+use nsgx_attestation::Hex;
+
+use super::files;
 
 const MIB: u64 = 1 << 20;
 const MIN_MEMORY: u64 = 256 * MIB;
@@ -49,18 +52,11 @@ pub struct Args {
     /// Boot this disk, raw or *.qcow2, with a console and an SSH port, in place of a PROGRAM
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "dir", "mount", "env", "user"])]
     pub(super) disk: Option<PathBuf>,
-    /// The working directory, shared read-write at the same path [default: the current one]
-    #[arg(long)]
-    pub(super) dir: Option<PathBuf>,
-    /// Share another folder or file at the same path
-    #[arg(long, value_name = "DIR[:ro]", value_parser = OsStringValueParser::new().map(mount))]
-    pub(super) mount: Vec<Mount>,
+    #[command(flatten)]
+    pub(super) files: files::Options,
     /// Set a variable; K alone passes on the host's value
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
     pub(super) env: Vec<(OsString, Option<OsString>)>,
-    /// Run as this user, with the group of the same number unless one is given
-    #[arg(long, value_name = "UID[:GID]", default_value = "0", value_parser = user)]
-    pub(super) user: (u32, u32),
     /// Allow outbound connections
     #[arg(long)]
     pub(super) net: bool,
@@ -99,7 +95,7 @@ impl Args {
         files: impl Iterator<Item = PathBuf>,
     ) -> Self {
         self.command = command;
-        self.mount.extend(files.map(|path| Mount { path, writable: false }));
+        self.files.add_read_only(files);
         self
     }
 }
@@ -109,12 +105,6 @@ pub enum Platform {
     Auto,
     Emulator,
     Snp,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mount {
-    pub path: PathBuf,
-    pub writable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -146,25 +136,12 @@ fn memory(text: &str) -> Result<u64, String> {
     }
 }
 
-fn mount(text: OsString) -> Mount {
-    let bytes = text.as_bytes();
-    let read_only = bytes.strip_suffix(b":ro");
-    let path = read_only.or(bytes.strip_suffix(b":rw")).unwrap_or(bytes);
-    Mount { path: OsStr::from_bytes(path).into(), writable: read_only.is_none() }
-}
-
 fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
     let mut parts = text.as_bytes().splitn(2, |&c| c == b'=').map(|s| OsStr::from_bytes(s).into());
     match parts.next().filter(|name: &OsString| !name.is_empty()) {
         Some(name) => Ok((name, parts.next())),
         None => Err("the variable has no name; write it as NAME=VALUE"),
     }
-}
-
-fn user(text: &str) -> Result<(u32, u32), &'static str> {
-    let (uid, gid) = text.split_once(':').unwrap_or((text, text));
-    let id = |text: &str| text.parse().ok().filter(|&id| id != u32::MAX);
-    id(uid).zip(id(gid)).ok_or("give numbers, such as 1000 or 1000:100")
 }
 
 fn publish(text: &str) -> Result<Publish, &'static str> {
@@ -186,15 +163,8 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0")
 }
 
-/// Padded with zeros, as report data is.
-fn host_data(text: &str) -> Result<[u8; 32], &'static str> {
-    let digits: Option<Vec<u32>> = text.chars().map(|digit| digit.to_digit(16)).collect();
-    let digits = digits.filter(|digits| (2..=64).contains(&digits.len()) && digits.len() % 2 == 0);
-    let mut bytes = [0; 32];
-    for (byte, pair) in bytes.iter_mut().zip(digits.ok_or("give 1 to 32 bytes in hex")?.chunks(2)) {
-        *byte = (pair[0] << 4 | pair[1]).to_le_bytes()[0];
-    }
-    Ok(bytes)
+fn host_data(text: &str) -> Result<[u8; 32], nsgx_attestation::Error> {
+    Hex::padded(text).map(|bytes| bytes.0)
 }
 
 fn switch(text: &str) -> Result<(String, String), &'static str> {
@@ -229,8 +199,9 @@ mod tests {
     #[test]
     fn host_data_is_whole_bytes_padded_with_zeros() {
         assert_eq!(host_data("aB01").unwrap()[..3], [0xab, 1, 0]);
-        assert_eq!(host_data(&"ff".repeat(32)), Ok([0xff; 32]));
-        for bad in ["", "a", "0x12", "+1", "é1", &"00".repeat(33)] {
+        assert_eq!(host_data("0xAB:01").unwrap()[..3], [0xab, 1, 0]);
+        assert_eq!(host_data(&"ff".repeat(32)).unwrap(), [0xff; 32]);
+        for bad in ["", "a", "+1", "é1", &"00".repeat(33)] {
             assert!(host_data(bad).is_err(), "{bad}");
         }
     }
@@ -238,7 +209,5 @@ mod tests {
     #[test]
     fn a_value_may_hold_its_separator() {
         assert_eq!(variable("A=b=c".into()), Ok(("A".into(), Some("b=c".into()))));
-        assert_eq!(mount("a:b:ro".into()), Mount { path: "a:b".into(), writable: false });
-        assert_eq!(mount("a:b".into()), Mount { path: "a:b".into(), writable: true });
     }
 }

@@ -63,18 +63,16 @@ pub fn for_program(executable: &Path, launch: &Launch, net: bool) -> Result<Comm
     command.arg("-append").arg(words.join(" "));
     command.args(["-chardev", "file,id=log,path=/dev/stdout,append=on", "-serial", "chardev:log"]);
     command.args(["-chardev", "socket,id=agent,fd=0"]);
-    // The socket's full path could be too long for its address.
-    command.arg("-chardev").arg(format!("socket,id=files,path={}", files::SOCKET));
     let mut devices = vec![
         format!("virtio-serial-pci,max_ports=2,{VIRTIO}"),
         format!("virtserialport,chardev=agent,name={}", nsgx_link::PORT_NAME),
-        format!("vhost-user-fs-pci,chardev=files,tag={},iommu_platform=on", nsgx_link::FILES_TAG),
     ];
     if net {
         command.args(["-netdev", "user,id=net"]);
         devices.push(format!("virtio-net-pci,netdev=net,romfile=,{VIRTIO}"));
     }
     command.args(devices.iter().flat_map(|device| ["-device", device]));
+    command.args(files::qemu_args());
     Ok(command)
 }
 

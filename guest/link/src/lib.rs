@@ -3,6 +3,7 @@
 //! nothing else. Both ends are built together; this is not a stable interface.
 
 mod message;
+pub mod view;
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
@@ -11,9 +12,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
-pub use message::{Job, Mount, Terminal, ToGuest, ToHost, Window};
+pub use message::{Job, Terminal, ToGuest, ToHost, Window};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use view::View;
 
 /// The agent's first bytes. Change them when a message changes.
 pub const GREETING: [u8; 8] = *b"nsgx-l01";

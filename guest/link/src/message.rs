@@ -5,6 +5,8 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use crate::View;
+
 /// What the host tells the agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGuest {
@@ -43,23 +45,10 @@ pub struct Job {
     /// Its arguments, from `argv[0]` on.
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
-    pub dir: OsString,
-    pub uid: u32,
-    pub gid: u32,
-    /// Parents come before their children.
-    pub mounts: Vec<Mount>,
-    /// Symbolic links that lead to the mounts, as (path, target).
-    pub symlinks: Vec<(OsString, OsString)>,
+    pub view: View,
     /// Whether the VM has a network card.
     pub net: bool,
     pub terminal: Option<Terminal>,
-}
-
-/// A host file or folder, to be shown at the same path.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Mount {
-    pub path: OsString,
-    pub writable: bool,
 }
 
 /// The program's stdin and stdout are a terminal.

@@ -1,6 +1,8 @@
 //! The guest's view of the host's files: one virtio-fs device, whose root is the host's, with
 //! every request checked against [`Rules`] on the host.
 
+mod options;
+mod plan;
 mod rules;
 mod view;
 
@@ -14,6 +16,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use options::Options;
+pub use plan::plan;
 pub use rules::{Access, Rules};
 use vhost::vhost_user::message::VhostUserProtocolFeatures;
 use vhost_user_backend::{VhostUserBackend, VhostUserDaemon};
@@ -25,9 +29,18 @@ use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 use crate::state::RunFolder;
 
 /// The name of the device's socket in the run's folder.
-pub const SOCKET: &str = "files.sock";
+const SOCKET: &str = "files.sock";
 /// Descriptors that the guest's files may not use up.
 const SPARE_FDS: u64 = 256;
+
+/// QEMU's arguments for the device.
+pub fn qemu_args() -> Vec<String> {
+    // The socket's full path could be too long for its address.
+    let socket = format!("socket,id=files,path={SOCKET}");
+    let tag = nsgx_link::FILES_TAG;
+    let device = format!("vhost-user-fs-pci,chardev=files,tag={tag},iommu_platform=on");
+    vec!["-chardev".into(), socket, "-device".into(), device]
+}
 
 /// Serves one connection from QEMU, in the background.
 pub fn serve(rules: Rules, folder: &RunFolder) -> Result<()> {

@@ -1,0 +1,206 @@
+//! Works out which host paths the guest may see, and where its program is.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::{AccessFlags, access};
+use nsgx_link::view::{Mount, View};
+use nsgx_link::{STATUS_CANNOT_EXECUTE, STATUS_NOT_FOUND};
+
+use super::{Access, Options, Rules};
+use crate::run::Exit;
+
+const SYSTEM_FOLDERS: [&str; 9] =
+    ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// The guest has its own, and the host's would lead past every rule.
+const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+#[derive(Default)]
+struct Plan {
+    rules: Rules,
+    symlinks: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// `hidden` are paths, without symbolic links, that the guest must never see.
+/// Returns the file to execute for `name`, too.
+pub fn plan(
+    args: &Options,
+    name: &OsStr,
+    env: &BTreeMap<OsString, OsString>,
+    hidden: impl Iterator<Item = PathBuf>,
+) -> Result<(PathBuf, View, Rules)> {
+    let mut plan = Plan::default();
+    hidden.for_each(|path| plan.rules.set(path, Access::Hidden));
+    for folder in KERNEL_FOLDERS {
+        plan.rules.set(folder.into(), Access::Passage);
+    }
+    for folder in SYSTEM_FOLDERS.map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
+        if plan.is_shared(folder) {
+            plan.resolve(folder)?;
+        } else {
+            plan.share(folder, Access::ReadOnly)?;
+        }
+    }
+    let here = current_dir();
+    let absolute = |path: &Path| match &here {
+        Ok(here) => Ok(here.join(path)),
+        Err(_) if path.is_absolute() => Ok(path.to_owned()),
+        Err(error) => bail!("cannot find the current folder: {error}; change to another"),
+    };
+    let given_dir = absolute(args.dir.as_deref().unwrap_or(".".as_ref()))?;
+    let dir = plan.share(&given_dir, Access::ReadWrite)?;
+    ensure!(dir.is_dir(), "--dir names {}, which is not a folder", dir.display());
+    for mount in &args.mount {
+        let access = if mount.writable { Access::ReadWrite } else { Access::ReadOnly };
+        plan.share(&absolute(&mount.path)?, access)?;
+    }
+
+    let bases: Vec<&Path> = [dir.as_path()].into_iter().chain(here.as_deref().ok()).collect();
+    let program = plan.find_program(name, &env[OsStr::new("PATH")], &bases)?;
+    let mounts = plan
+        .rules
+        .shared()
+        .map(|(path, access)| Mount { path: path.into(), writable: access == Access::ReadWrite });
+    let view = View {
+        dir: dir.into(),
+        uid: args.user.0,
+        gid: args.user.1,
+        mounts: mounts.collect(),
+        symlinks: plan.symlinks.into_iter().map(|(path, to)| (path.into(), to.into())).collect(),
+    };
+    Ok((program, view, plan.rules))
+}
+
+/// The shell's name for the current folder, if it is true, so that the guest knows that name too.
+fn current_dir() -> io::Result<PathBuf> {
+    let real = std::env::current_dir()?;
+    let named = std::env::var_os("PWD").map(PathBuf::from).filter(|path| path.is_absolute());
+    Ok(named.filter(|path| path.canonicalize().is_ok_and(|path| path == real)).unwrap_or(real))
+}
+
+impl Plan {
+    /// Shares an absolute path, and returns it without symbolic links.
+    fn share(&mut self, path: &Path, access: Access) -> Result<PathBuf> {
+        let cannot = || format!("cannot share {}", path.components().as_path().display());
+        let real = self.resolve(path).with_context(cannot)?;
+        let is_kernels = KERNEL_FOLDERS.iter().any(|folder| real.starts_with(folder));
+        if is_kernels && !real.starts_with("/dev/shm") {
+            bail!("{}: the guest has its own /dev, /proc and /sys; choose another path", cannot());
+        }
+        if self.rules.access(&real) == Access::Hidden {
+            bail!(
+                "{}: the guest never sees the state folder; keep the two apart with --dir or --state",
+                cannot()
+            );
+        }
+        ensure!(real.is_dir() || real.is_file(), "{}: it is neither a folder nor a file", cannot());
+        self.rules.set(real.clone(), access);
+        Ok(real)
+    }
+
+    /// Like `canonicalize`, but notes each link on the way, for the guest to make too.
+    fn resolve(&mut self, path: &Path) -> io::Result<PathBuf> {
+        // This also rules out a loop of links.
+        path.metadata()?;
+        let mut real = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::ParentDir => drop(real.pop()),
+                part => real.push(part),
+            }
+            if let Ok(target) = real.read_link() {
+                let link = real.clone();
+                real.pop();
+                real = self.resolve(&real.join(&target))?;
+                self.symlinks.insert(link, target);
+            }
+        }
+        Ok(real)
+    }
+
+    fn is_shared(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.rules.access(&path) >= Access::ReadOnly)
+    }
+
+    /// Finds the program as a shell would, and shares its file if no shared folder has it.
+    /// `bases` are the folders to which its name may be relative, the working directory first.
+    fn find_program(&mut self, name: &OsStr, path: &OsStr, bases: &[&Path]) -> Result<PathBuf> {
+        let is_path = name.as_bytes().contains(&b'/');
+        let mut places: Vec<PathBuf> = match is_path {
+            true => bases.iter().map(|base| base.join(name)).collect(),
+            false => std::env::split_paths(path).map(|at| bases[0].join(at).join(name)).collect(),
+        };
+        places.retain(|place| {
+            if is_path {
+                !matches!(place.metadata(), Err(error) if error.kind() == ErrorKind::NotFound)
+            } else {
+                place.is_file()
+            }
+        });
+        if !is_path {
+            // A wrapper elsewhere on PATH would not find its other files in the guest.
+            places.sort_by_key(|at| (access(at, AccessFlags::X_OK).is_err(), !self.is_shared(at)));
+        }
+        let shown = name.display();
+        let Some(found) = places.into_iter().next() else {
+            let cause = match is_path {
+                true => "no such file".into(),
+                false if bases[0].join(name).is_file() => format!("not on PATH; try ./{shown}"),
+                false => "command not found".into(),
+            };
+            bail!(Exit(STATUS_NOT_FOUND, format!("{shown}: {cause}")));
+        };
+        let refuse = |cause: &str| Exit(STATUS_CANNOT_EXECUTE, format!("{shown}: {cause}"));
+        let real = self.resolve(&found).map_err(|error| refuse(&error.to_string()))?;
+        ensure!(!real.is_dir(), refuse("is a directory"));
+        ensure!(
+            real.is_file() && access(&real, AccessFlags::X_OK).is_ok(),
+            refuse("permission denied; it is not an executable file")
+        );
+        if self.is_shared(&real) && is_path && found == bases[0].join(name) {
+            // Scripts see the name that they were called by.
+            if !Path::new(name).components().any(|part| part == Component::ParentDir) {
+                return Ok(name.into());
+            }
+        } else if !self.is_shared(&real) {
+            self.share(&real, Access::ReadOnly)?;
+        }
+        // The guest lacks folders that the path only passes through on its way up.
+        let goes_up = found.components().any(|part| part == Component::ParentDir);
+        Ok(if goes_up { real } else { found })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        args: Options,
+    }
+
+    #[test]
+    fn the_host_lets_the_guest_write_only_the_working_directory() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = folder.path().canonicalize().unwrap();
+        let command = Command::parse_from(["run", "--dir", dir.to_str().unwrap()]);
+        let env = [("PATH".into(), "/bin".into())].into();
+        let (_, _, rules) = plan(&command.args, "sh".as_ref(), &env, std::iter::empty()).unwrap();
+        let writable = rules.shared().filter(|(_, access)| *access == Access::ReadWrite);
+        assert_eq!(writable.map(|(path, _)| path).collect::<Vec<_>>(), [&dir]);
+        for path in ["/usr/bin/env", "/etc/passwd"] {
+            assert_eq!(rules.access(path.as_ref()), Access::ReadOnly);
+        }
+        for path in ["/proc/self", "/dev/null", "/var/log", "/run"] {
+            assert!(!rules.shows(path.as_ref()), "{path}");
+        }
+    }
+}
