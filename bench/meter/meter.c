@@ -1,14 +1,18 @@
 #include "meter.h"
 
 #include <err.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <x86intrin.h>
 
 /* The emulator's call: see emulator/model/src/host.rs. */
 #define METER_READ 0x4e534d00
+/* See monitor/kernel/src/host/apic.rs. */
+#define SLICE_SECONDS 0.004
 
 enum kind { UNKNOWN, INSTRUCTIONS, EXITS, CYCLES };
 
@@ -68,6 +72,22 @@ struct reading meter_read(void)
 	now.round_trips = monitor_calls();
 	now.cycles = cycles();
 	return now;
+}
+
+static double seconds(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+/* It does not sleep: an idle guest's clock follows a busy host's, and two ticks can become one. */
+struct reading meter_read_at_rest(void)
+{
+	for (double end = seconds() + 2.5 * SLICE_SECONDS; seconds() < end;)
+		sched_yield();
+	return meter_read();
 }
 
 struct reading meter_since(struct reading start)

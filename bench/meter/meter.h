@@ -18,6 +18,11 @@ struct reading {
 };
 
 struct reading meter_read(void);
+/*
+ * The same, once the monitor's timer has stopped. That ticks up to twice after the last enclave has
+ * left, and each tick is a round trip and some exits that are no cost of what comes next.
+ */
+struct reading meter_read_at_rest(void);
 /* What has happened since `start`. */
 struct reading meter_since(struct reading start);
 void meter_add(struct reading *sum, struct reading part);

@@ -28,26 +28,60 @@ static void measure_calls(const char *name, void (*call)(void *tcs), void *tcs)
 	report_cost(cost, calls, "call.%s", name);
 }
 
-/* What a long loop costs more inside than outside, for each time slice that ends. */
+struct stay {
+	struct reading cost;
+	long aexs;
+};
+
+/* A call that counts down, less one that leaves at once. */
+static struct stay stay_inside(struct enclave *enclave, u64 rounds)
+{
+	struct request brief = { .a = 1 }, lengthy = { .a = rounds, .result = 1 };
+	struct reading call = DEAREST, whole;
+	long before;
+
+	/* The first of these starts the timer anew, so its first tick is most of a slice away. */
+	meter_read_at_rest();
+	for (int try = 0; try < 3; try++)
+		keep_least(&call, COST(call_on(enclave, 0, &brief)));
+	before = counter("aex_interrupt");
+	whole = COST(call_on(enclave, 0, &lengthy));
+	EQUAL(lengthy.result, 0);
+	return (struct stay){ beyond(whole, call), counter("aex_interrupt") - before };
+}
+
+/* Those of ticks that came while Linux had the CPU, as when it runs another task. */
+static long stray_round_trips(struct stay stay)
+{
+	return (long)stay.cost.round_trips - stay.aexs;
+}
+
+/*
+ * What a long loop costs more inside than outside, for each time slice that ends. Linux's own ticks
+ * cancel out to within one, so the loop lasts many slices.
+ */
 static void measure_aex(void)
 {
 	struct enclave *enclave = load_routine(count_down, (struct options){});
-	struct reading inside = { 0 }, outside = { 0 };
-	const u64 rounds = SIZED(250000000, 5000000);
-	long before;
+	u64 rounds = SIZED(250000000, 25000000);
+	struct reading outside = DEAREST;
+	struct stay inside;
 
-	CALL(enclave, 0, 1);
-	before = counter("aex_interrupt");
-	do {
-		struct request brief = { .a = 1 }, lengthy = { .a = rounds, .result = 1 };
+	while ((inside = stay_inside(enclave, rounds)).aexs < SIZED(100, 10)) {
+		rounds *= 2;
+		COMPARE(rounds, <, 1L << 34);
+	}
+	for (int try = 0; try < 2; try++) {
+		struct stay again = stay_inside(enclave, rounds);
 		u64 left = rounds;
 
-		meter_add(&inside, COST(call_on(enclave, 0, &lengthy)));
-		EQUAL(lengthy.result, 0);
-		meter_add(&outside, COST(call_on(enclave, 0, &brief);
-					 __asm__ volatile("1: dec %0; jnz 1b" : "+r"(left))));
-	} while (counter("aex_interrupt") - before < SIZED(40, 1));
-	report_cost(beyond(inside, outside), counter("aex_interrupt") - before, "aex");
+		if (stray_round_trips(again) < stray_round_trips(inside))
+			inside = again;
+		keep_least(&outside, COST_AT_REST(__asm__ volatile("1: dec %0; jnz 1b" : "+r"(left))));
+	}
+	/* Inside, the loop's own two instructions count as VMPL0's. */
+	outside.vmpl0_instructions = 2 * rounds;
+	report_cost(beyond(inside.cost, outside), inside.aexs, "aex");
 	unload(enclave);
 }
 

@@ -21,9 +21,9 @@ static struct effort load_half(void)
 	source = source ?: map_pages(size / PAGE, MAP_PRIVATE | MAP_POPULATE);
 	REQUIRE(!create(enclave));
 	evicted = counter("pages_evicted");
-	cost = COST(entries = counter("entries");
-		    add_unhashed(enclave, 0, source, size, SECINFO_DATA, false);
-		    entries = counter("entries") - entries);
+	cost = COST_AT_REST(entries = counter("entries");
+			    add_unhashed(enclave, 0, source, size, SECINFO_DATA, false);
+			    entries = counter("entries") - entries);
 	evicted = counter("pages_evicted") - evicted;
 	unload(enclave);
 	return (struct effort){ beyond(cost, (struct reading){ .round_trips = entries }), evicted };

@@ -9,29 +9,32 @@
 
 #define EACH_PAGE(page, start) for (char *page = (start); page < (start) + ROUNDS * PAGE; page += PAGE)
 
-/* ECREATE, EPA and EINIT, singly. An enclave's first page brings a version array; its second, none. */
+/*
+ * ECREATE, EPA and EINIT, singly. An enclave's first page brings a version array; its second, none.
+ * One of Linux's ticks costs as much as the first two, so the least of each counts.
+ */
 static void control_leaves(void)
 {
-	struct reading ecreate = { 0 }, einit = { 0 }, first = { 0 }, second = { 0 };
-	const int rounds = SIZED(8, 1);
+	struct reading ecreate = DEAREST, einit = DEAREST, first = DEAREST, second = DEAREST;
 
-	for (int i = 0; i < rounds; i++) {
+	meter_read_at_rest();
+	for (int i = 0; i < SIZED(8, 3); i++) {
 		struct enclave *empty = open_enclave((struct options){});
 		struct enclave *other = open_enclave((struct options){});
 		struct sgx_enclave_create params = { (u64)&other->secs };
 
 		REQUIRE(!create(empty));
 		sign(empty);
-		meter_add(&einit, COST(REQUIRE(!initialize(empty))));
-		meter_add(&ecreate, COST(REQUIRE(!ioctl(other->fd, SGX_IOC_ENCLAVE_CREATE, &params))));
-		meter_add(&first, COST(add_unhashed(other, 0, routines, PAGE, SECINFO_DATA, false)));
-		meter_add(&second, COST(add_unhashed(other, PAGE, routines, PAGE, SECINFO_DATA, false)));
+		keep_least(&einit, COST(REQUIRE(!initialize(empty))));
+		keep_least(&ecreate, COST(REQUIRE(!ioctl(other->fd, SGX_IOC_ENCLAVE_CREATE, &params))));
+		keep_least(&first, COST(add_unhashed(other, 0, routines, PAGE, SECINFO_DATA, false)));
+		keep_least(&second, COST(add_unhashed(other, PAGE, routines, PAGE, SECINFO_DATA, false)));
 		unload(empty);
 		unload(other);
 	}
-	report_cost(ecreate, rounds, "leaf.ecreate");
-	report_cost(beyond(first, second), rounds, "leaf.epa");
-	report_cost(einit, rounds, "leaf.einit");
+	report_cost(ecreate, 1, "leaf.ecreate");
+	report_cost(beyond(first, second), 1, "leaf.epa");
+	report_cost(einit, 1, "leaf.einit");
 }
 
 /* EADD, EEXTEND and EREMOVE, in batches. */
@@ -63,8 +66,8 @@ static void debug_leaves(struct enclave *enclave)
 	u64 word = 7;
 
 	REQUIRE(memory >= 0);
-	report_cost(COST(for (int i = 0; i < ROUNDS; i++)
-				 EQUAL(pwrite(memory, &word, 8, (off_t)enclave->scratch), 8)),
+	report_cost(COST_AT_REST(for (int i = 0; i < ROUNDS; i++)
+					 EQUAL(pwrite(memory, &word, 8, (off_t)enclave->scratch), 8)),
 		    ROUNDS, "leaf.edbgrd_edbgwr");
 	word = 0;
 	report_cost(COST(for (int i = 0; i < ROUNDS; i++)
@@ -114,7 +117,8 @@ static void dynamic_leaves(struct enclave *enclave)
 {
 	char *secinfo = enclave->scratch, *area = enclave->spare, *copies = area + ROUNDS * PAGE;
 
-	report_cost(COST(EACH_PAGE(page, area) EQUAL(*(volatile u64 *)page, -1)), ROUNDS, "leaf.eaug");
+	report_cost(COST_AT_REST(EACH_PAGE(page, area) EQUAL(*(volatile u64 *)page, -1)), ROUNDS,
+		    "leaf.eaug");
 	EACH_PAGE(page, copies)
 		EQUAL(*(volatile u64 *)page, -1);
 
@@ -123,13 +127,13 @@ static void dynamic_leaves(struct enclave *enclave)
 	CALL(enclave, OP_WRITE, secinfo, SECINFO_DATA);
 	enclu("eacceptcopy", enclave, REQUEST(OP_ENCLU, LEAF_EACCEPTCOPY, secinfo, copies, area), PAGE, 0);
 
-	report_cost(COST(EACH_PAGE(page, area) restrict_to_reading(enclave, page, 1)), ROUNDS,
+	report_cost(COST_AT_REST(EACH_PAGE(page, area) restrict_to_reading(enclave, page, 1)), ROUNDS,
 		    "leaf.emodpr_etrack");
 	accept_pages(enclave, area, ROUNDS, SECINFO_REG | SECINFO_R | SECINFO_PR);
 	enclu("emodpe", enclave, REQUEST(OP_ENCLU, LEAF_EMODPE, secinfo, area), PAGE, LEAF_EMODPE);
 	CALL(enclave, OP_FILL, area, ROUNDS, 1);
 
-	report_cost(COST(EACH_PAGE(page, area) retype(enclave, page, 1, SECINFO_TRIM)), ROUNDS,
+	report_cost(COST_AT_REST(EACH_PAGE(page, area) retype(enclave, page, 1, SECINFO_TRIM)), ROUNDS,
 		    "leaf.emodt_etrack");
 	accept_pages(enclave, area, ROUNDS, SECINFO_TRIM | SECINFO_MODIFIED);
 }

@@ -85,10 +85,10 @@ static struct life live(size_t mib, size_t step)
 	struct life life;
 
 	sign_for(enclave, mib * MIB);
-	life.create = COST(build(enclave, mib * MIB, step));
+	life.create = COST_AT_REST(build(enclave, mib * MIB, step));
 	/* Past the state that an AEX saves. */
 	EQUAL(call_on(enclave, 0, &WALK(last_page + 3 * PAGE / 4, 1)), 1);
-	life.destroy = COST(unload(enclave));
+	life.destroy = COST_AT_REST(unload(enclave));
 	EQUAL(counter("epc_valid_pages"), 0);
 	return life;
 }

@@ -13,13 +13,16 @@
 extern bool quick;
 #define SIZED(usual, tiny) (quick ? (tiny) : (usual))
 
-/* What the statements cost. */
-#define COST(...)                                     \
-	({                                            \
-		struct reading start_ = meter_read(); \
-		__VA_ARGS__;                          \
-		meter_since(start_);                  \
+#define COST_SINCE(reading_, ...)                 \
+	({                                        \
+		struct reading start_ = reading_; \
+		__VA_ARGS__;                      \
+		meter_since(start_);              \
 	})
+/* What the statements cost. */
+#define COST(...) COST_SINCE(meter_read(), __VA_ARGS__)
+/* For statements that enter no enclave, if one may have run just before. */
+#define COST_AT_REST(...) COST_SINCE(meter_read_at_rest(), __VA_ARGS__)
 
 /* What `whole` cost beyond `part`. A figure that noise would make negative is zero. */
 struct reading beyond(struct reading whole, struct reading part);

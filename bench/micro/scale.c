@@ -64,8 +64,8 @@ static void add_beside(struct trial *trial, size_t pages)
 
 	REQUIRE(!create(enclave));
 	record(trial, ADD_COST, pages,
-	       COST(for (size_t page = 0; page < pages; page++)
-			    add_unhashed(enclave, page * PAGE, routines, PAGE, SECINFO_DATA, false)));
+	       COST_AT_REST(for (size_t at = 0; at < pages * PAGE; at += PAGE)
+				    add_unhashed(enclave, at, routines, PAGE, SECINFO_DATA, false)));
 	unload(enclave);
 }
 
@@ -85,6 +85,7 @@ static void with_enclaves_of(struct trial *trial, size_t count, size_t pages)
 	       COST(for (long round = 1; round <= rounds; round++)
 			    for (size_t i = 0; i < count; i++)
 				    bump(enclaves[i], 0, enclaves[i]->heap, CALL_PAGES, round)));
+	meter_read_at_rest();
 	for (size_t i = 0; i < count; i++)
 		record(trial, DESTROY_COST, pages, COST(unload(enclaves[i])));
 	free(enclaves);

@@ -19,6 +19,11 @@ fn the_meter_counts_known_work_exactly() {
         ("meter.inside.vmpl0_instructions", 2.0),
         ("meter.call.round_trips", 1.0),
         ("meter.call.other_exits", 0.0),
+        ("aex.round_trips", 1.0),
+        // Each follows an enclave's call, whose timer must not be counted.
+        ("leaf.edbgrd_edbgwr.round_trips", 2.0),
+        ("leaf.eaug.round_trips", 1.0),
+        ("leaf.epa.round_trips", 1.0),
     ] {
         assert_eq!(figures[name], wanted, "{name}");
     }

@@ -39,7 +39,7 @@ static void measure_calls(enum side side, u64 (*calls)(enum copy, u64), const ch
 		struct reading before;
 
 		EQUAL(calls(copy, 2), 2);
-		before = start_meter();
+		before = meter_read_at_rest();
 		EQUAL(calls(copy, count), count);
 		report_cost(meter_since(before), count, "%s.%s%s", name, copies[copy],
 			    side == NATIVE ? ".native" : "");

@@ -43,7 +43,6 @@ u64 finish_ecall(struct background *job);
 
 /* A count, or a tiny one under --quick. */
 u64 scaled(u64 count);
-struct reading start_meter(void);
 /* Measures one ECALL, and reports its cost per operation as NAME.SIDE. Returns its answer. */
 u64 measure(struct instance *instance, struct call call, double operations, const char *name);
 /* Measures the call on both sides, after a run with `a` = 1. The answers must be the same. */

@@ -16,16 +16,9 @@ const char *named(const char *format, ...)
 	return name;
 }
 
-/* The monitor's timer fires once more after an enclave has left. That is no cost of what comes next. */
-struct reading start_meter(void)
-{
-	usleep(10000);
-	return meter_read();
-}
-
 u64 measure(struct instance *instance, struct call call, double operations, const char *name)
 {
-	struct reading before = start_meter();
+	struct reading before = meter_read_at_rest();
 	u64 answer = ecall_on(instance, 0, &call);
 
 	report_cost(meter_since(before), operations, "%s.%s", name,

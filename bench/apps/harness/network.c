@@ -90,7 +90,7 @@ static void measure_handshakes(const char *kind, u64 count)
 
 		open_network(&network, side, kind, 2 + count);
 		shake_hands(&network, 2);
-		before = start_meter();
+		before = meter_read_at_rest();
 		shake_hands(&network, count);
 		EQUAL(finish_ecall(&network.serving), 0);
 		report_cost(meter_since(before), count, "tls.%s.%s", kind, side_names[side]);
@@ -119,7 +119,7 @@ void bench_http(void)
 			struct reading before;
 
 			EQUAL(ECALL(network.client, ECALL_get, .a = sizes[i]), sizes[i]);
-			before = start_meter();
+			before = meter_read_at_rest();
 			for (u64 request = 0; request < count; request++)
 				EQUAL(ECALL(network.client, ECALL_get, .a = sizes[i]), sizes[i]);
 			report_cost(meter_since(before), count, "http.%lu.%s", sizes[i], side_names[side]);

@@ -55,7 +55,7 @@ static u64 measure_size(struct instance *instance, const struct sweep *sweep, vo
 	/* Every second encryption restores the input. */
 	if (sweep->function == ECALL_aes_gcm)
 		count += count % 2;
-	before = start_meter();
+	before = meter_read_at_rest();
 	for (u64 i = 0; i < count; i++)
 		answer = ecall_on(instance, 0, &call);
 	report_cost(meter_since(before), count, "sweep.%s.%zu.%s", sweep->name, size,

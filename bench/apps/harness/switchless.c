@@ -88,7 +88,7 @@ static void measure_calls(struct instance *instance, u64 (*calls)(struct instanc
 	memset(&slot, 0, sizeof(slot));
 	REQUIRE(!sem_init(&bell, 0, 0));
 	move_to_cpu(1);
-	before = start_meter();
+	before = meter_read_at_rest();
 	EQUAL(pthread_create(&thread, NULL, worker, instance), 0);
 	move_to_cpu(0);
 	alarm(MOST_SECONDS);
