@@ -21,11 +21,13 @@ use clap::Parser;
 use crate::results::Results;
 
 const OUT: &str = "target/bench";
+/// AMD's real reports, on which the verifier is compared with others.
+const REPORTS: &str = "../shared/snp-reports";
 
 #[derive(Parser)]
 #[command(name = "scripts/bench.sh", about)]
 struct Args {
-    /// Only these: a suite, a run of a suite's runs.toml, SUITE.RUN, `crypto` or `boot`
+    /// Only these: a suite, a run of a suite's runs.toml, SUITE.RUN, `crypto`, `verifier` or `boot`
     #[arg(value_name = "RUN")]
     names: Vec<String>,
     /// A smoke test with small counts, whose figures mean little
@@ -76,12 +78,16 @@ fn bench() -> Result<()> {
     }
     results.derive();
 
+    let has_reports = Path::new(REPORTS).exists();
+    if !has_reports && jobs.iter().any(|job| matches!(job, plan::Job::Verifier)) {
+        notes.push(format!("The verifier was not compared with `sev`: {REPORTS} is absent."));
+    }
     if !args.saved.is_empty() {
         notes.push("Nothing was run: these figures are from saved output.".into());
     } else if !args.names.is_empty() {
         notes.push(format!("Only these were run: {}.", args.names.join(", ")));
     } else {
-        let silent = targets::unread(&results, args.platform);
+        let silent = targets::unread(&results, args.platform, has_reports);
         failures.extend(silent.map(|name| format!("no run gave the target {name}")));
         notes.extend((!has_sdk).then(|| "Intel's SDK was skipped: SGX_SDK is not set.".into()));
     }

@@ -27,6 +27,7 @@ enum Meter {
 pub enum Job {
     Guest { suite: &'static str, run: Run },
     Crypto,
+    Verifier,
     Boot,
 }
 
@@ -70,6 +71,7 @@ impl Job {
         match self {
             Self::Guest { suite, run } => format!("{suite}.{}", run.name),
             Self::Crypto => "crypto".into(),
+            Self::Verifier => "verifier".into(),
             Self::Boot => "boot".into(),
         }
     }
@@ -93,7 +95,7 @@ pub fn load(platform: Platform, has_sdk: bool) -> Result<Vec<Job>> {
         let read = || parse(suite, &std::fs::read_to_string(&path)?);
         jobs.extend(read().with_context(|| format!("cannot read {path}"))?);
     }
-    jobs.push(Job::Crypto);
+    jobs.extend([Job::Crypto, Job::Verifier]);
     jobs.extend((platform == Platform::Emulator).then_some(Job::Boot));
     Ok(jobs)
 }

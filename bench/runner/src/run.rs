@@ -68,6 +68,9 @@ fn one(job: &Job, args: &Args) -> Result<String> {
             output(command.arg("--").args(run.command(args.quick)))
         }
         Job::Crypto => output(&mut Command::new("monitor/crypto/timing.sh")),
+        Job::Verifier => {
+            output(Command::new("bench/verifier/run.sh").args(args.quick.then_some("--quick")))
+        }
         Job::Boot => boot::compare(&args.qemu, if args.quick { 1 } else { 3 }),
     }
 }

@@ -14,7 +14,7 @@ enum Bound {
     AtLeast(f64),
 }
 
-const TARGETS: [(&str, Bound); 17] = [
+const TARGETS: [(&str, Bound); 19] = [
     ("call.fast.round_trips", One),
     ("call.trap.round_trips", One),
     ("call.fast.other_exits", AtMost(0.01)),
@@ -32,6 +32,8 @@ const TARGETS: [(&str, Bound); 17] = [
     ("tls.ratio", AtMost(1.10)),
     ("epc.elastic.utilisation", AtLeast(0.90)),
     ("run.true.ratio", AtMost(1.5)),
+    ("verifier.full.speedup", AtLeast(2.0)),
+    ("verifier.cached.speedup", AtLeast(2.0)),
 ];
 
 impl Bound {
@@ -57,9 +59,14 @@ fn can_be_read(name: &str, platform: Platform) -> bool {
     platform == Platform::Emulator || !needs_emulator.iter().any(|end| name.ends_with(end))
 }
 
-/// Those that a whole run should have given, and did not.
-pub fn unread(results: &Results, platform: Platform) -> impl Iterator<Item = &'static str> {
+/// Those that a whole run should have given, and did not. The verifier's need AMD's real reports.
+pub fn unread(
+    results: &Results,
+    platform: Platform,
+    has_reports: bool,
+) -> impl Iterator<Item = &'static str> {
     let names = TARGETS.into_iter().map(|(name, _)| name);
+    let names = names.filter(move |name| has_reports || !name.starts_with("verifier."));
     names.filter(move |name| can_be_read(name, platform) && results.get(name).is_none())
 }
 
@@ -106,7 +113,17 @@ mod tests {
         assert_eq!(verdict("a 1", "tls.ratio", Platform::Snp), "not run");
         assert!(verdict("a 1", "call.fast.instructions", Platform::Snp).contains("hardware"));
         let results = Results::of("tls.ratio 9");
-        assert_eq!(unread(&results, Platform::Emulator).count(), 16);
-        assert_eq!(unread(&results, Platform::Snp).count(), 11);
+        assert_eq!(unread(&results, Platform::Emulator, true).count(), TARGETS.len() - 1);
+        assert_eq!(unread(&results, Platform::Snp, true).count(), 13);
+    }
+
+    #[test]
+    fn the_verifiers_speedups_are_owed_only_where_there_are_reports() {
+        let results = Results::of("verifier.evidence.full.nsgx.microseconds 900");
+        let owed = |has_reports| {
+            let names = unread(&results, Platform::Emulator, has_reports);
+            names.filter(|name| name.ends_with(".speedup")).count()
+        };
+        assert_eq!([true, false].map(owed), [2, 0]);
     }
 }
