@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmInitializationHeader, IsolationType};
+use igvm::IgvmDirectiveHeader as Directive;
 use igvm_defs::{
-    IGVM_FIXED_HEADER, IGVM_VHS_MEMORY_MAP_ENTRY, IGVM_VHS_PARAMETER,
-    IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY, IGVM_VHS_SNP_ID_BLOCK_SIGNATURE, IgvmEnvironmentInfo,
-    IgvmPageDataFlags, IgvmPageDataType, MemoryMapEntryType,
+    IGVM_VHS_MEMORY_MAP_ENTRY, IGVM_VHS_PARAMETER, IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY,
+    IGVM_VHS_SNP_ID_BLOCK_SIGNATURE, IgvmEnvironmentInfo, IgvmPageDataFlags, IgvmPageDataType,
+    MemoryMapEntryType,
 };
 use nsgx_abi::snp::id_block::{IdAuth, IdBlock, PublicKey};
 use nsgx_abi::snp::report::Signature;
@@ -15,13 +15,12 @@ use nsgx_abi::snp::vmsa::{LAUNCH_ADDRESS, Vmsa};
 use nsgx_abi::{LARGE_PAGE, PAGE, PAGE_SIZE};
 use nsgx_psp::{Chip, Guest, Identity, Launch, PageType};
 use nsgx_snp_model::handoff::LaunchPage;
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::{Error, Result};
 
 /// QEMU's policy for an image that states none.
 const DEFAULT_POLICY: u64 = 0x3_0000;
-const MAX_PARAMETER_AREA: u64 = 16 << 20;
 
 /// An image that the PSP has accepted.
 pub struct Loaded {
@@ -53,20 +52,6 @@ fn refused(why: nsgx_psp::LaunchError) -> Error {
     Error::new(format!("the PSP refuses the image: {why}"))
 }
 
-fn parse(image: &[u8]) -> Result<IgvmFile> {
-    let not_igvm = |why: &str| {
-        invalid(format_args!("it is not an IGVM file for SEV-SNP ({why}); `nsgx image` makes one"))
-    };
-    // The parser adds these two unchecked.
-    if let Ok((header, _)) = IGVM_FIXED_HEADER::read_from_prefix(image)
-        && header.variable_header_offset.checked_add(header.variable_header_size).is_none()
-    {
-        return Err(not_igvm("its directives lie outside it"));
-    }
-    IgvmFile::new_from_binary(image, Some(IsolationType::Snp))
-        .map_err(|error| not_igvm(&error.to_string()))
-}
-
 pub fn load(
     image: &[u8],
     chip: Chip,
@@ -74,12 +59,8 @@ pub fn load(
     ram: &[Range<u64>],
     host_data: [u8; 32],
 ) -> Result<Loaded> {
-    let file = parse(image)?;
-    let policy = file.initializations().iter().find_map(|header| match header {
-        IgvmInitializationHeader::GuestPolicy { policy, .. } => Some(*policy),
-        _ => None,
-    });
-    let policy = policy.unwrap_or(DEFAULT_POLICY);
+    let file = nsgx_igvm::parse(image).map_err(invalid)?;
+    let policy = nsgx_igvm::guest_policy(&file).unwrap_or(DEFAULT_POLICY);
     let mut entropy = [0; 32];
     getrandom::fill(&mut entropy)
         .map_err(|error| Error::new(format!("the system gives no random numbers: {error}")))?;
@@ -142,10 +123,8 @@ impl Loader<'_> {
                 self.require(*gpa, (*number_of_bytes).into())?;
             }
             Directive::ParameterArea { number_of_bytes, parameter_area_index, initial_data } => {
-                let size = usize::try_from(*number_of_bytes).ok();
-                let size = size.filter(|_| *number_of_bytes <= MAX_PARAMETER_AREA);
                 let mut area = initial_data.clone();
-                area.resize(size.ok_or_else(|| invalid("a parameter area is over 16 MiB"))?, 0);
+                area.resize(usize::try_from(*number_of_bytes).map_err(invalid)?, 0);
                 self.areas.insert(*parameter_area_index, area);
             }
             Directive::VpCount(at) => self.set(at, "vCPU count", &self.cpus.to_le_bytes())?,

@@ -72,7 +72,7 @@ fn a_parameter_must_fit_its_area_and_the_area_be_small() {
     assert!(prepare(area(0x1000, Directive::VpCount, 0xffc)).is_ok());
     assert_refused(area(0x1000, Directive::VpCount, 0xffd), "no room for the vCPU count");
     assert_refused(area(0x1000, Directive::MemoryMap, u32::MAX), "no room for the memory map");
-    assert_refused(area(1 << 40, Directive::VpCount, 0), "over 16 MiB");
+    assert_refused(area(1 << 40, Directive::VpCount, 0), "over 64 MiB");
 }
 
 #[test]
