@@ -70,6 +70,8 @@ build_initrd() {
     [[ -d $LIB/sdk ]] || die "the initrd needs the part 'sdk'; build that first"
     install -Dt "$tree/libraries" "$LIB"/sdk/lib/{*.so.1,libnsgx_{entry,vendor}.so}
     add_modules virtio_net virtio_net
+    # The quote service asks it whose a client is.
+    add_modules tcp_diag tcp_diag
     # The kernel would ask modprobe for the ciphers, and the initrd has none.
     add_modules sev-guest ghash-generic gcm sev-guest
     # Not compressed: under emulation, copying is faster than unpacking.
