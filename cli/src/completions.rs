@@ -14,7 +14,7 @@ pub fn main(args: &Args, mut command: clap::Command) -> ExitCode {
     clap_complete::generate(args.shell, &mut command, "nsgx", &mut script);
     match std::io::stdout().write_all(&script) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            eprintln!("nsgx: cannot write the completions: {error}");
+            crate::message::tell(&format!("cannot write the completions: {error}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -8,6 +8,7 @@ mod completions;
 mod doctor;
 #[cfg(feature = "vm")]
 mod image;
+mod message;
 #[cfg(feature = "vm")]
 mod run;
 #[cfg(feature = "vm")]
@@ -77,8 +78,16 @@ fn main() -> ExitCode {
 
 /// Prints help or a usage error. `nsgx run` passes on its program's status, so its own is 125.
 fn usage(error: &clap::Error) -> ExitCode {
+    // An error quotes the arguments, so it is made again from ones that are only text.
+    let plain = std::env::args_os().map(|arg| match arg.to_string_lossy() {
+        text if text.contains(message::is_active) => message::plain(&text).into(),
+        _ => arg.clone(),
+    });
     // With the stream closed there is nobody to tell.
-    let _ = error.print();
+    match Cli::try_parse_from(plain) {
+        Err(plain) => drop(plain.print()),
+        Ok(_) => message::tell(&error.to_string()),
+    }
     let is_run = cfg!(feature = "vm") && std::env::args_os().nth(1).is_some_and(|arg| arg == "run");
     match (error.use_stderr(), is_run) {
         (false, _) => ExitCode::SUCCESS,

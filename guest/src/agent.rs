@@ -7,12 +7,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use nsgx_link::{Job, Link, STATUS_FAILED, ToGuest, ToHost};
+use nsgx_link::{Job, Link, MAX_CONNECTIONS, Relay, STATUS_FAILED, Side, ToGuest, ToHost};
 
 use crate::libraries::Libraries;
-use crate::ports::Ports;
 use crate::program::{CannotStart, Program};
-use crate::{aesm, quote, root, system};
+use crate::{aesm, ports, quote, root, server, system};
 
 /// Returns when it is time to power off.
 pub fn run() -> Result<()> {
@@ -20,47 +19,53 @@ pub fn run() -> Result<()> {
     let mut port = open_port()?;
     // This waits until the host's end is connected. Before that, a read would see end of file.
     port.write_all(&nsgx_link::GREETING)?;
-    let (link, mut receiver) = nsgx_link::open(port.try_clone()?, port);
-    let ToGuest::Start(job) = receiver.receive()? else { bail!("the host sent no job") };
+    let (mut relay, link) = Relay::new(Side::Guest, port.into(), MAX_CONNECTIONS)?;
+    let ToGuest::Start(job) = relay.receive()? else { bail!("the host sent no job") };
 
-    let program = match prepare(&job, &link).and_then(|()| Program::start(&job, &link)) {
-        Ok(program) => program,
+    let started = prepare(&job, &link).and_then(|quotes| {
+        ports::open(&job, &mut relay)?;
+        Ok((quotes, Program::start(&job, &mut relay)?))
+    });
+    let (quotes, program) = match started {
+        Ok(started) => started,
         Err(error) => {
             let status = error.downcast_ref().map_or(STATUS_FAILED, CannotStart::status);
             link.send(ToHost::Failed { status, cause: format!("{error:#}") });
-            while !matches!(receiver.receive()?, ToGuest::PowerOff) {}
+            while !matches!(relay.receive()?, ToGuest::PowerOff) {}
             return Ok(());
         }
     };
     link.send(ToHost::Started);
 
-    let ports = Ports::new(link.clone(), job.net);
-    let control = program.control();
+    let control = program.clone();
     thread::spawn({
-        let (link, ports) = (link.clone(), ports.clone());
+        let link = link.clone();
         move || {
             let status = program.wait();
-            ports.drain();
             // Shared mappings of host files may still be dirty.
             nix::unistd::sync();
-            link.send(ToHost::Finished { status, counters: system::driver_counters() });
+            link.send(ToHost::Exited { status, oom_kills: system::oom_kills() });
+            // Its port may be published, and an idle client must not keep the VM.
+            if let Err(error) = quotes.stop() {
+                eprintln!("nsgx-guest: the quote service failed: {error}");
+            }
+            link.send_last(ToHost::Finished { counters: system::driver_counters() });
         }
     });
     loop {
-        match receiver.receive()? {
+        match relay.receive()? {
             ToGuest::Signal(signal) => {
                 control.signal(signal);
                 link.send(ToHost::Signalled);
             }
             ToGuest::Resize(window) => control.resize(window),
-            ToGuest::Connect { stream, port } => ports.connect(stream, port),
             ToGuest::PowerOff => return Ok(()),
             ToGuest::Start(_) => bail!("the host sent a second job"),
         }
     }
 }
 
-fn prepare(job: &Job, link: &Link<ToHost>) -> Result<()> {
+fn prepare(job: &Job, link: &Link<ToHost>) -> Result<server::Running> {
     if let Err(error) = system::load_sgx_driver() {
         link.send(ToHost::Warning(format!("this VM has no SGX: {error:#}")));
     }
@@ -68,13 +73,17 @@ fn prepare(job: &Job, link: &Link<ToHost>) -> Result<()> {
         eprintln!("nsgx-guest: evidence will have no certificates: {error:#}");
     }
     system::start_network(job.net).context("cannot start the guest's network")?;
-    quote::start().context("cannot start the quote service")?;
+    system::allow_many_connections().context("cannot raise the guest's limits")?;
+    if let Err(error) = system::load_modules("tcp_diag") {
+        eprintln!("nsgx-guest: the quote service can't tell its users apart: {error:#}");
+    }
     let libraries = Libraries::read();
     root::enter(job)?;
     if let Err(error) = libraries.and_then(Libraries::install) {
         eprintln!("nsgx-guest: programs will not find the quote libraries: {error:#}");
     }
-    aesm::start().context("cannot start the AESM service")
+    let start = || server::start(vec![quote::listen()?, aesm::listen()?]);
+    start().context("cannot start the quote services")
 }
 
 /// The kernel learns of the port and its name a little after it has found the device.

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([service::COMMAND]) {
-        let Err(error) = service::run();
+        let Err(error) = service::run() else { return ExitCode::SUCCESS };
         eprintln!("nsgx-guest: {error:#}");
         return ExitCode::FAILURE;
     }

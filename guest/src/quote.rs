@@ -1,17 +1,18 @@
 //! The quote service, which turns an enclave's report into evidence. `docs/running.md` gives the
 //! protocol. Nobody need trust it: the monitor checks the report, and the verifier the rest.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
 use std::sync::Mutex;
 
 use nsgx_abi::evidence::{self, Evidence};
+use socket2::Socket;
 use zerocopy::little_endian::{U16, U32};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{certificates, server, sys};
+use crate::server::{Protocol, Reply};
+use crate::{certificates, sys};
 
-const PORT: u16 = 7439;
 const VERSION: u16 = 1;
 const GET_TARGET_INFO: u16 = 1;
 const GET_EVIDENCE: u16 = 2;
@@ -37,39 +38,37 @@ struct Header {
     size: U32,
 }
 
-pub fn start() -> io::Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PORT))?;
-    server::start(move || Ok(listener.accept()?.0), serve);
-    Ok(())
+pub fn listen() -> io::Result<(Socket, Protocol)> {
+    Ok((nsgx_link::listen((Ipv4Addr::LOCALHOST, nsgx_link::QUOTE_PORT).into())?.into(), reply))
 }
 
-fn serve(mut client: TcpStream) -> io::Result<()> {
-    loop {
-        let mut header = Header::new_zeroed();
-        client.read_exact(header.as_mut_bytes())?;
-        // After either of these, where the next request starts is unknown.
-        if header.version != VERSION {
-            let text = format!("the request has version {}; use {VERSION}", header.version);
-            return respond(&mut client, Status::UnknownVersion, text.as_bytes());
-        }
-        if header.size > MAX_REQUEST {
-            let text = format!("the request has {} bytes; the most is {MAX_REQUEST}", header.size);
-            return respond(&mut client, Status::BadRequest, text.as_bytes());
-        }
-        let mut body = vec![0; header.size.get() as usize];
-        client.read_exact(&mut body)?;
-        match answer(header.code.get(), &body) {
-            Ok(body) => respond(&mut client, Status::Done, &body)?,
-            Err((status, text)) => respond(&mut client, status, text.as_bytes())?,
-        }
+fn reply(request: &[u8]) -> Reply {
+    let Ok((header, body)) = Header::read_from_prefix(request) else {
+        return Reply::Needs(size_of::<Header>());
+    };
+    if header.version != VERSION {
+        let text = format!("the request has version {}; use {VERSION}", header.version);
+        return Reply::Last(response(Status::UnknownVersion, text.as_bytes()));
     }
+    if header.size > MAX_REQUEST {
+        let text = format!("the request has {} bytes; the most is {MAX_REQUEST}", header.size);
+        return Reply::Last(response(Status::BadRequest, text.as_bytes()));
+    }
+    let size = header.size.get() as usize;
+    if body.len() < size {
+        return Reply::Needs(size_of::<Header>() + size);
+    }
+    Reply::Answer(match answer(header.code.get(), body) {
+        Ok(body) => response(Status::Done, &body),
+        Err((status, text)) => response(status, text.as_bytes()),
+    })
 }
 
-fn respond(client: &mut TcpStream, status: Status, body: &[u8]) -> io::Result<()> {
-    let size = u32::try_from(body.len()).map_err(io::Error::other)?;
+fn response(status: Status, body: &[u8]) -> Vec<u8> {
+    let size = u32::try_from(body.len()).expect("a response is a few KiB");
     let header =
         Header { version: VERSION.into(), code: (status as u16).into(), size: size.into() };
-    client.write_all(&[header.as_bytes(), body].concat())
+    [header.as_bytes(), body].concat()
 }
 
 fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
@@ -139,6 +138,8 @@ fn attach(mut fixed: Evidence, table: &[u8]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use zerocopy::FromZeros;
+
     use super::*;
 
     #[test]

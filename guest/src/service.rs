@@ -1,18 +1,17 @@
 //! The quote services alone, for a guest that has an init of its own.
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use anyhow::{Context, Result, bail};
 
-use crate::{aesm, quote};
+use crate::{aesm, quote, server};
 
 pub const COMMAND: &str = "serve-quotes";
 
-pub fn run() -> Result<Infallible> {
+pub fn run() -> Result<()> {
     std::fs::metadata("/dev/nsgx").context("there is no /dev/nsgx; load the nsgx driver")?;
-    quote::start().context("cannot listen on the quote service's port")?;
+    let quotes = quote::listen().context("cannot listen on the quote service's port")?;
     match UnixStream::connect(aesm::socket()) {
         Ok(_) => bail!("another AESM service has {}; stop it", aesm::socket().display()),
         // The last one left it behind.
@@ -21,11 +20,10 @@ pub fn run() -> Result<Infallible> {
         }
         Err(_) => {}
     }
-    aesm::start().context("cannot start the AESM service")?;
+    let aesm = aesm::listen().context("cannot start the AESM service")?;
+    let running = server::start(vec![quotes, aesm])?;
     if let Some(systemd) = std::env::var_os("NOTIFY_SOCKET") {
         UnixDatagram::unbound()?.send_to(b"READY=1", systemd).context("cannot notify systemd")?;
     }
-    loop {
-        std::thread::park();
-    }
+    Ok(running.wait()?)
 }

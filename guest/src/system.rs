@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
+use nix::sys::resource::{Resource, setrlimit};
 
 use crate::sys::Interface;
 
@@ -70,6 +71,27 @@ pub fn start_network(has_card: bool) -> Result<()> {
         card.add_default_route(GATEWAY)?;
     }
     Ok(())
+}
+
+/// Linux sizes these limits for a small machine that has one end of each connection. Here it has
+/// both ends of every published one.
+pub fn allow_many_connections() -> Result<()> {
+    // The program inherits it. Some close every descriptor up to the soft limit.
+    setrlimit(Resource::RLIMIT_NOFILE, 1 << 16, 1 << 20)?;
+    let tcp = Path::new("/proc/sys/net/ipv4");
+    let pages = fs::read_to_string(tcp.join("tcp_mem"))?;
+    let pages = pages.split_whitespace().map(|n| Ok(format!("{} ", 3 * n.parse::<u64>()?)));
+    fs::write(tcp.join("tcp_mem"), pages.collect::<Result<String>>()?)?;
+    // A closed socket keeps what it has not sent, however many and slow the clients are.
+    fs::write(tcp.join("tcp_max_orphans"), "65536")?;
+    fs::write(tcp.join("tcp_orphan_retries"), "100")?;
+    Ok(())
+}
+
+/// How many processes Linux has killed for lack of memory.
+pub fn oom_kills() -> u64 {
+    let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }
 
 /// The driver's numbers, by name. Without the driver there are none.

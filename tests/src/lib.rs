@@ -65,6 +65,11 @@ pub fn write_script(path: impl AsRef<Path>, script: &str) {
     output(Command::new("sh").args(["-c", write]).arg(path.as_ref()).arg(script)).success();
 }
 
+/// Bytes of every value, more than any buffer on the way holds.
+pub fn bulk_data() -> Vec<u8> {
+    (0..2_000_000_u32).map(|n| n.wrapping_mul(2_654_435_761).to_be_bytes()[0]).collect()
+}
+
 /// A port of the host's loopback that is free now, and that this process has not handed out yet.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);

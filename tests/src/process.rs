@@ -184,6 +184,17 @@ impl Running {
         self.collect()
     }
 
+    /// Waits for a process whose output goes elsewhere.
+    #[track_caller]
+    pub fn exit_status(mut self) -> i32 {
+        let deadline = Instant::now() + PATIENCE;
+        while matches!(self.child.try_wait(), Ok(None)) {
+            assert!(Instant::now() < deadline, "it hung");
+            thread::sleep(Duration::from_millis(20));
+        }
+        self.collect().status
+    }
+
     fn collect(&mut self) -> Output {
         let status = self.child.wait().expect("the process is ours");
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

@@ -1,43 +1,18 @@
 //! What `nsgx run` promises a program that it runs.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use nsgx_tests::{Sandbox, Shell, Signal, built, free_port, output, root, text, write_script};
-
-/// Bytes of every value, more than any buffer on the way holds.
-fn bulk_data() -> Vec<u8> {
-    (0..2_000_000_u32).map(|n| n.wrapping_mul(2_654_435_761).to_be_bytes()[0]).collect()
-}
-
-fn connect(port: u16) -> TcpStream {
-    let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
-    stream
-}
-
-/// Sends a request, and returns all that comes back.
-fn exchange(port: u16, request: &[u8]) -> Vec<u8> {
-    let stream = connect(port);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            (&stream).write_all(request).unwrap();
-            stream.shutdown(Shutdown::Write).unwrap();
-        });
-        let mut response = Vec::new();
-        (&stream).read_to_end(&mut response).unwrap();
-        response
-    })
-}
+use nsgx_tests::{Sandbox, Signal, built, bulk_data, output, root, skip, text, write_script};
 
 #[test]
-fn a_program_gets_the_machine_files_and_ports_that_were_asked_for() {
+fn a_program_gets_the_machine_and_files_that_were_asked_for() {
     let sandbox = Sandbox::on_any_platform();
     let dir = sandbox.dir();
     let [readable, writable, unshared] = ["readable", "writable", "unshared"].map(|name| {
@@ -47,13 +22,11 @@ fn a_program_gets_the_machine_files_and_ports_that_were_asked_for() {
     });
     fs::create_dir(dir.join("inner")).unwrap();
     let state = dir.join("inner/state");
-    let (echo, quotes) = (free_port(), free_port());
     #[rustfmt::skip]
     let options = [
         "--cpus", "2", "--memory", "768M", "--epc", "8M", "--epc-max", "32M",
         "--state", &text(&state), "--mount", &format!("{readable}:ro"), "--mount", &writable,
         "--env", "GIVEN=a=b c", "--env", "PASSED",
-        "--publish", &format!("{echo}:9000"), "--publish", &format!("{quotes}:7439"),
     ];
     let run = sandbox.run(&options).host_env("PASSED", "on").host_env("PRIVATE", "kept");
     let mut vm = run.host_env("HOME", "/home/someone").host_env("TERM", "vt100").shell();
@@ -91,9 +64,6 @@ fn a_program_gets_the_machine_files_and_ports_that_were_asked_for() {
         assert_eq!(state.join(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 
-    check_published_port(&mut vm, echo);
-    check_quote_service(quotes);
-
     let end = vm.finish();
     assert_eq!((&*end.stdout, &*end.stderr), ("", ""));
     assert_eq!(fs::read_dir(state.join("runs")).unwrap().count(), 0);
@@ -104,42 +74,6 @@ fn a_program_gets_the_machine_files_and_ports_that_were_asked_for() {
     assert_eq!(stats["driver"]["epc_boot_pages"], 2048);
     assert_eq!(stats["driver"]["epc_max_pages"], 8192);
     assert!(stats["overhead"].is_null(), "no enclave ran: {stats}");
-}
-
-fn check_published_port(vm: &mut Shell, port: u16) {
-    vm.sh(r#"mkfifo /tmp/ready
-        perl -MIO::Socket::INET -e '
-            $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:9000", Listen => 9) or die;
-            close STDOUT;
-            while ($client = $server->accept) {
-                print $client $data while sysread $client, $data, 65536;
-                close $client;
-            }' >/tmp/ready 2>/dev/null &
-        cat /tmp/ready"#)
-        .success();
-    thread::scope(|scope| {
-        for _ in 0..3 {
-            scope.spawn(|| assert!(exchange(port, &bulk_data()) == bulk_data()));
-        }
-    });
-    // The address is free only because nsgx does not listen on all of them.
-    TcpListener::bind(("127.0.0.2", port)).unwrap();
-}
-
-fn check_quote_service(port: u16) {
-    let ask = |version: u16, operation: u16, body: &[u8]| {
-        let size = u32::try_from(body.len()).unwrap().to_le_bytes();
-        let request = [&version.to_le_bytes()[..], &operation.to_le_bytes(), &size, body].concat();
-        let response = exchange(port, &request);
-        (response[2], response[8..].to_vec())
-    };
-    let (status, target) = ask(1, 1, &[]);
-    assert_eq!((status, target.len()), (0, 512));
-    assert_eq!(target[..32], nsgx_abi::evidence::QUOTING_MEASUREMENT);
-    assert_eq!(ask(2, 1, &[]).0, 1, "an unknown version");
-    assert_eq!(ask(1, 9, &[]).0, 2, "an unknown operation");
-    assert_eq!(ask(1, 2, &[0; 431]).0, 2, "a short report");
-    assert_eq!(ask(1, 2, &[0; 432]).0, 3, "a report that no enclave made");
 }
 
 #[test]
@@ -162,17 +96,41 @@ fn streams_and_status_pass_through_with_only_the_emulators_notice_added() {
 #[test]
 fn user_and_net_apply_and_sigterm_reaches_the_program() {
     let sandbox = Sandbox::on_any_platform();
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = server.local_addr().unwrap().port();
-    thread::spawn(move || server.accept()?.0.write_all(b"from the host\n"));
-    // In QEMU's user network, 10.0.2.2 is the host's loopback.
+    let private = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = private.local_addr().unwrap().port();
+    let addresses = output(Command::new("hostname").arg("-I")).stdout;
+    let address = addresses.split(' ').find_map(|address| address.parse::<Ipv4Addr>().ok());
+    let outside = match address.filter(|address| address.octets()[..3] != [10, 0, 2]) {
+        Some(address) => {
+            let server = TcpListener::bind((address, 0)).unwrap();
+            let port = server.local_addr().unwrap().port();
+            thread::spawn(move || {
+                let client = server.accept()?.0;
+                let size = io::copy(&mut (&client).take(5_000_000), &mut io::sink())?;
+                writeln!(&client, "the host got {size}")
+            });
+            format!("{{ head -c 5000000 /dev/zero >&0; cat; }} <>/dev/tcp/{address}/{port}")
+        }
+        None => {
+            skip("an outbound connection", "this machine has only loopback addresses");
+            "echo the host got 5000000".into()
+        }
+    };
+    // To QEMU's user network, 10.0.2.2 is the host's loopback.
     let script = format!(
         "id -u; id -g; test -w /dev/sgx_enclave && ! test -r /dev/sgx_provision && echo devices
-        cat </dev/tcp/10.0.2.2/{port}
+        {outside}
+        {{ : </dev/tcp/10.0.2.2/{port}; }} 2>&1 | grep -om1 'Connection refused'
         trap 'echo caught; kill -SEGV $$' TERM; echo ready; while :; do sleep 1; done"
     );
     let mut vm = sandbox.run(&["--user", "1234:56", "--net"]).start(&["bash", "-c", &script]);
-    assert_eq!(vm.expect("ready\n"), "1234\n56\ndevices\nfrom the host\n");
+    assert_eq!(
+        vm.expect("ready\n"),
+        "1234\n56\ndevices\nthe host got 5000000\nConnection refused\n"
+    );
+    vm.expect_stderr(&format!("--forward {port}:{port}"));
+    private.set_nonblocking(true).unwrap();
+    assert_eq!(private.accept().unwrap_err().kind(), io::ErrorKind::WouldBlock);
     vm.signal(Signal::SIGTERM);
     let end = vm.wait();
     assert_eq!((end.status, &*end.stdout), (128 + Signal::SIGSEGV as i32, "caught\n"), "{end}");

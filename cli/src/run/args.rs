@@ -57,12 +57,16 @@ pub struct Args {
     /// Set a variable; K alone passes on the host's value
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
     pub(super) env: Vec<(OsString, Option<OsString>)>,
-    /// Allow outbound connections
+    /// Allow outbound connections, but not to the host's loopback
     #[arg(long)]
     pub(super) net: bool,
-    /// Forward a TCP port of the host (by default on 127.0.0.1) to one of the guest
+    /// Let clients of a TCP port of the host (by default on 127.0.0.1) reach one of the guest
     #[arg(long, value_name = "[ADDR:]HOST:GUEST", value_parser = publish)]
     pub(super) publish: Vec<Publish>,
+    /// Let the guest reach one TCP service of the host (by default on 127.0.0.1), as a port of its
+    /// own loopback
+    #[arg(long, value_name = "GUEST:[ADDR:]HOST", value_parser = forward)]
+    pub(super) forward: Vec<Forward>,
     /// Where the emulated chip's secret and the ID key are kept [default: $XDG_STATE_HOME/nsgx]
     #[arg(long, value_name = "DIR")]
     pub(super) state: Option<PathBuf>,
@@ -113,6 +117,12 @@ pub struct Publish {
     pub guest: u16,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forward {
+    pub guest: u16,
+    pub host: SocketAddr,
+}
+
 fn size(text: &str) -> Result<u64, String> {
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -144,18 +154,30 @@ fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str
     }
 }
 
-fn publish(text: &str) -> Result<Publish, &'static str> {
-    let parse = || {
-        let mut parts = text.rsplitn(3, ':');
-        let mut port = || parts.next()?.parse().ok().filter(|&port: &u16| port != 0);
-        let (guest, host) = (port()?, port()?);
-        let address: IpAddr = match parts.next() {
-            None | Some("localhost") => Ipv4Addr::LOCALHOST.into(),
-            Some(address) => address.trim_matches(['[', ']']).parse().ok()?,
-        };
-        Some(Publish { host: SocketAddr::new(address, host), guest })
+fn port(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|&port| port != 0)
+}
+
+/// `[ADDR:]PORT`
+fn host_port(text: &str) -> Option<SocketAddr> {
+    let (address, number) = text.rsplit_once(':').unwrap_or(("localhost", text));
+    let address: IpAddr = match address {
+        "localhost" => Ipv4Addr::LOCALHOST.into(),
+        _ => address.trim_matches(['[', ']']).parse().ok()?,
     };
-    parse().ok_or("give two ports from 1 to 65535, such as 8080:80 or 0.0.0.0:8080:80")
+    Some(SocketAddr::new(address, port(number)?))
+}
+
+fn publish(text: &str) -> Result<Publish, &'static str> {
+    (text.rsplit_once(':'))
+        .and_then(|(host, guest)| Some(Publish { host: host_port(host)?, guest: port(guest)? }))
+        .ok_or("give two ports from 1 to 65535, such as 8080:80 or 0.0.0.0:8080:80")
+}
+
+fn forward(text: &str) -> Result<Forward, &'static str> {
+    (text.split_once(':'))
+        .and_then(|(guest, host)| Some(Forward { guest: port(guest)?, host: host_port(host)? }))
+        .ok_or("give two ports from 1 to 65535 and no host name, such as 80:8080 or 80:[::1]:8080")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -193,6 +215,17 @@ mod tests {
         assert_eq!(host("[::1]:1:2"), Ok(("[::1]:1".into(), 2)));
         for bad in ["80", "0:80", "80:65536", "a:b", "nowhere:1:2"] {
             assert!(publish(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn ports_are_forwarded_to_loopback_unless_an_address_is_given() {
+        let host = |text| forward(text).map(|port| (port.guest, port.host.to_string()));
+        assert_eq!(host("80:8080"), Ok((80, "127.0.0.1:8080".into())));
+        assert_eq!(host("1:192.0.2.1:2"), Ok((1, "192.0.2.1:2".into())));
+        assert_eq!(host("1:[::1]:2"), Ok((1, "[::1]:2".into())));
+        for bad in ["80", "0:80", "80:0", "1::2", "127.0.0.1:1:2", "1:nowhere:2"] {
+            assert!(forward(bad).is_err(), "{bad}");
         }
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use nsgx_link::Job;
 
 use super::files::{self, Rules};
-use super::{Args, terminal};
+use super::{Args, stdio};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -16,13 +16,17 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub fn plan(args: &Args, hidden: impl Iterator<Item = PathBuf>) -> Result<(Job, Rules)> {
     let env = environment(args);
     let (program, view, rules) = files::plan(&args.files, &args.command[0], &env, hidden)?;
+    let input = stdio::input();
     let job = Job {
         program: program.into(),
         args: args.command.clone(),
         env: env.into_iter().collect(),
         view,
         net: args.net,
-        terminal: terminal::detect(),
+        published: args.publish.iter().map(|port| port.guest).collect(),
+        forwarded: args.forward.iter().map(|port| port.guest).collect(),
+        input,
+        has_one_output: stdio::has_one_output(input),
     };
     Ok((job, rules))
 }

@@ -1,21 +1,24 @@
 //! `nsgx run`: boots a VM, runs one program in it, and ends the VM.
 
+mod agent;
 mod args;
 mod disk;
 mod files;
 mod job;
+mod network;
 mod overhead;
 mod platform;
 mod ports;
 mod qemu;
 mod session;
 mod snp;
+mod stdio;
 mod terminal;
 
 use std::fs::File;
-use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -27,6 +30,7 @@ use qemu::Qemu;
 pub use qemu::find as find_qemu;
 use session::{End, Session};
 
+use crate::message::tell;
 use crate::state::{self, State};
 
 const STATUS_TIMEOUT: u8 = 124;
@@ -52,13 +56,9 @@ pub fn main(args: Args) -> ExitCode {
     }))
 }
 
-/// With stderr closed there is nobody to tell, and the run goes on.
-fn tell(sentence: &str) {
-    let _ = std::io::stderr().write_all(format!("nsgx: {sentence}\n").as_bytes());
-}
-
 fn run(args: &Args) -> Result<u8> {
     let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
+    ports::check(args)?;
     let session = Session::new()?;
     let default_state = state::default_folder();
     let state = args.state.as_ref().or(default_state.as_ref());
@@ -69,7 +69,7 @@ fn run(args: &Args) -> Result<u8> {
     let hidden = [Some(state.folder.clone()), default_state.and_then(|f| f.canonicalize().ok())];
     let (job, rules) = job::plan(args, hidden.into_iter().flatten())?;
     let executable = qemu::find(args.qemu.as_deref())?;
-    let ports = ports::bind(&args.publish)?;
+    let ports = ports::Ports::open(args)?;
     let create = |path| File::create(&path).with_context(|| format!("cannot write {path:?}"));
 
     let mut folder = state.new_run()?;
@@ -83,6 +83,9 @@ fn run(args: &Args) -> Result<u8> {
     let stats = args.stats.clone().map(create).transpose()?;
     let (ours, theirs) = UnixStream::pair()?;
     files::serve(rules, &folder).context("cannot share the host's files")?;
+    if args.net {
+        network::serve(&folder).context("cannot start the guest's network")?;
+    }
     launch.announce(args.platform);
     command.stdin(OwnedFd::from(theirs)).stdout(log);
     let mut qemu = Qemu::spawn(command, &folder.path)?;
@@ -105,8 +108,18 @@ fn run(args: &Args) -> Result<u8> {
         }
         End::Failed { status, cause } if status != STATUS_FAILED => bail!(Exit(status, cause)),
         End::Failed { cause, .. } => cause,
+        End::Lost if ran_out_of_memory(&log_path) => {
+            "the guest ran out of memory, and Linux stopped; raise --memory".into()
+        }
         End::Lost => launch.explain(qemu_failure),
     };
     folder.keep_log = true;
     bail!("{cause}\nnsgx: the boot log is {}", log_path.display())
+}
+
+/// Whether Linux panicked with no process left to kill, as when files in memory have taken it all.
+fn ran_out_of_memory(boot_log: &Path) -> bool {
+    // The user may have named a terminal or a pipe.
+    let log = boot_log.is_file().then(|| std::fs::read(boot_log).ok()).flatten();
+    String::from_utf8_lossy(&log.unwrap_or_default()).contains("System is deadlocked on memory")
 }

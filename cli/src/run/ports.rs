@@ -1,64 +1,66 @@
-//! Published ports. Connections travel over the agent's link, so they need no network card and
-//! reach servers on the guest's loopback.
+//! Published and forwarded ports. Connections travel over the agent's link, so they need no
+//! network card, and start and end on the guest's loopback.
 
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread;
-use std::time::Duration;
+use std::io;
+use std::net::TcpListener;
 
-use anyhow::{Result, anyhow};
-use nsgx_link::{Link, ToGuest};
+use anyhow::{Result, anyhow, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nsgx_link::{MAX_CONNECTIONS, QUOTE_PORT, Relay, Target};
 
-use super::args::Publish;
+use super::args::{Args, Forward, Publish};
 
-/// Ports that listen. Clients wait in the kernel's backlog until they are served.
-pub struct Ports(Vec<(TcpListener, u16)>);
+pub struct Ports {
+    listeners: Vec<(TcpListener, u16)>,
+    forwarded: Vec<Forward>,
+    /// For each direction.
+    pub max_connections: usize,
+}
 
-pub fn bind(published: &[Publish]) -> Result<Ports> {
-    let bind = |&Publish { host, guest }| match TcpListener::bind(host) {
+/// Refuses a `--forward` that could not work.
+pub fn check(args: &Args) -> Result<()> {
+    for (index, &Forward { guest, host }) in args.forward.iter().enumerate() {
+        ensure!(
+            args.disk.is_none(),
+            "--forward does not go with --disk, whose guest has no agent; use `ssh -R {guest}:{host}`"
+        );
+        let owners = [
+            (guest == QUOTE_PORT, "the quote service"),
+            (args.forward[..index].iter().any(|other| other.guest == guest), "another --forward"),
+            (args.publish.iter().any(|other| other.guest == guest), "--publish"),
+        ];
+        for (has_it, owner) in owners {
+            ensure!(!has_it, "{owner} has the guest's port {guest}; give --forward another");
+        }
+    }
+    Ok(())
+}
+
+/// Listens on the host's ports. Each comes with the guest's.
+pub fn bind(published: &[Publish]) -> Result<Vec<(TcpListener, u16)>> {
+    let bind = |&Publish { host, guest }| match nsgx_link::listen(host) {
         Ok(listener) => Ok((listener, guest)),
         Err(error) => Err(anyhow!(
             "cannot listen on {host}: {error}; free that port, or give --publish another"
         )),
     };
-    published.iter().map(bind).collect::<Result<_>>().map(Ports)
+    published.iter().map(bind).collect()
 }
 
 impl Ports {
-    pub fn serve(self, link: &Link<ToGuest>) {
-        let next_stream = Arc::new(AtomicU32::new(nsgx_link::FIRST_CONNECTION));
-        for (listener, port) in self.0 {
-            let (link, next_stream) = (link.clone(), next_stream.clone());
-            thread::spawn(move || {
-                loop {
-                    let (link, stream) =
-                        (link.clone(), next_stream.fetch_add(1, Ordering::Relaxed));
-                    let forwarding = listener.accept().and_then(|(client, _)| {
-                        thread::Builder::new().spawn(move || forward(&client, &link, stream, port))
-                    });
-                    if forwarding.is_err() {
-                        // Out of threads or descriptors, until a client leaves.
-                        thread::sleep(Duration::from_millis(100));
-                    }
-                }
-            });
-        }
+    pub fn open(args: &Args) -> Result<Self> {
+        let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
+        // A crowd of clients must leave descriptors for the guest's files.
+        let max_connections = MAX_CONNECTIONS.min(usize::try_from(limit / 8 * 5)?);
+        let forwarded = args.forward.clone();
+        Ok(Self { listeners: bind(&args.publish)?, forwarded, max_connections })
     }
-}
 
-fn forward(client: &TcpStream, link: &Link<ToGuest>, stream: u32, port: u16) {
-    // Either end may hang up at any time, which is no error of ours.
-    let _ = client.set_nodelay(true);
-    thread::scope(|scope| {
-        let incoming = link.incoming(stream);
-        let back = thread::Builder::new().spawn_scoped(scope, move || {
-            let _ = incoming.copy_to(client);
-            let _ = client.shutdown(Shutdown::Write);
-        });
-        if back.is_ok() {
-            link.send(ToGuest::Connect { stream, port });
-            link.copy_from(stream, client);
+    pub fn serve(self, relay: &mut Relay) -> io::Result<()> {
+        for Forward { guest, host } in self.forwarded {
+            relay.add_target(guest, Target::new(host));
         }
-    });
+        self.listeners.into_iter().try_for_each(|(socket, port)| relay.add_listener(socket, port))
+    }
 }

@@ -13,9 +13,9 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, access, getpid, getppid};
 
-use super::files;
 use super::platform::Launch;
-use crate::assets;
+use super::{files, network};
+use crate::{assets, message};
 
 const NAME: &str = "qemu-system-x86_64";
 /// QEMU's stderr, in the run's folder.
@@ -68,7 +68,7 @@ pub fn for_program(executable: &Path, launch: &Launch, net: bool) -> Result<Comm
         format!("virtserialport,chardev=agent,name={}", nsgx_link::PORT_NAME),
     ];
     if net {
-        command.args(["-netdev", "user,id=net"]);
+        command.args(["-netdev", "user,id=net"]).args(network::qemu_args());
         devices.push(format!("virtio-net-pci,netdev=net,romfile=,{VIRTIO}"));
     }
     command.args(devices.iter().flat_map(|device| ["-device", device]));
@@ -84,8 +84,21 @@ pub fn print(command: &Command) -> Result<u8> {
         if !bytes.is_empty() && bytes.iter().all(is_plain) {
             return bytes.to_vec();
         }
-        let parts: Vec<&[u8]> = bytes.split(|&byte| byte == b'\'').collect();
-        [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
+        let octal = |bytes: &[u8]| {
+            let escapes: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+            format!(r#"'"$(printf '{escapes}')"'"#)
+        };
+        let mut text = String::from("'");
+        for chunk in bytes.utf8_chunks() {
+            text.extend(chunk.valid().chars().map(|c| match c {
+                '\'' => r"'\''".into(),
+                // A shell would drop a newline from printf's output.
+                _ if c != '\n' && message::is_active(c) => octal(c.to_string().as_bytes()),
+                _ => c.to_string(),
+            }));
+            text.extend(chunk.invalid().chunks(1).map(octal));
+        }
+        (text + "'").into_bytes()
     };
     let mut text = quote(command.get_program());
     for word in command.get_args() {

@@ -25,7 +25,7 @@ pub fn main(command: Command) -> ExitCode {
         }
     };
     result.unwrap_or_else(|error| {
-        eprintln!("nsgx: {error:#}");
+        crate::message::tell(&format!("{error:#}"));
         ExitCode::from(failure)
     })
 }

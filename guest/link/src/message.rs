@@ -16,8 +16,6 @@ pub enum ToGuest {
     Signal(i32),
     /// The terminal has a new size.
     Resize(Window),
-    /// Join a stream, in both directions, to a TCP port of the guest.
-    Connect { stream: u32, port: u16 },
     /// The answer to [`ToHost::Finished`].
     PowerOff,
 }
@@ -31,8 +29,10 @@ pub enum ToHost {
     Started,
     /// The answer to [`ToGuest::Signal`].
     Signalled,
-    /// The program has ended, and the host has acknowledged all its output.
-    Finished { status: u8, counters: BTreeMap<String, u64> },
+    /// The program has ended. Linux killed `oom_kills` processes for lack of memory.
+    Exited { status: u8, oom_kills: u64 },
+    /// All that the program wrote has been sent.
+    Finished { counters: BTreeMap<String, u64> },
     /// The program could not be started.
     Failed { status: u8, cause: String },
 }
@@ -48,15 +48,23 @@ pub struct Job {
     pub view: View,
     /// Whether the VM has a network card.
     pub net: bool,
-    pub terminal: Option<Terminal>,
+    /// The guest's ports that the host's clients may reach.
+    pub published: Vec<u16>,
+    /// The guest's ports that lead to the host.
+    pub forwarded: Vec<u16>,
+    pub input: Input,
+    /// Whether stderr is the same file as stdout. Only one stream keeps the order of the two.
+    pub has_one_output: bool,
 }
 
-/// The program's stdin and stdout are a terminal.
+/// The program's stdin.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Terminal {
-    pub window: Window,
-    /// Whether its stderr is that terminal too.
-    pub stderr: bool,
+pub enum Input {
+    Pipe,
+    /// Stdout is that terminal too.
+    Terminal(Window),
+    /// It is not open for reading, as under `nohup`.
+    Unreadable,
 }
 
 /// A terminal's size.

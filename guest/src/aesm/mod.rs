@@ -5,14 +5,15 @@
 mod messages;
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use socket2::Socket;
 
-use crate::server;
+use crate::server::{Protocol, Reply};
 
 const FOLDER: &str = "/run/aesmd";
 const MAX_REQUEST: u32 = 1 << 20;
@@ -22,7 +23,7 @@ pub fn socket() -> PathBuf {
 }
 
 /// Call this in the program's root.
-pub fn start() -> io::Result<()> {
+pub fn listen() -> io::Result<(Socket, Protocol)> {
     fs::create_dir_all(FOLDER)?;
     let path = socket();
     let listener = UnixListener::bind(&path)?;
@@ -33,22 +34,18 @@ pub fn start() -> io::Result<()> {
     {
         symlink("/run", "/var/run")?;
     }
-    server::start(move || Ok(listener.accept()?.0), serve);
-    Ok(())
+    Ok((listener.into(), reply))
 }
 
 /// The protocol has no answer to a message that can't be read, so that ends the connection.
-fn serve(mut client: UnixStream) -> io::Result<()> {
-    loop {
-        let mut size = [0; 4];
-        client.read_exact(&mut size)?;
-        let size @ ..=MAX_REQUEST = u32::from_le_bytes(size) else {
-            return Err(ErrorKind::InvalidData.into());
-        };
-        let mut request = vec![0; size as usize];
-        client.read_exact(&mut request)?;
-        let response = messages::respond(&request).ok_or(ErrorKind::InvalidData)?;
-        let size = u32::try_from(response.len()).map_err(io::Error::other)?;
-        client.write_all(&[&size.to_le_bytes()[..], &response].concat())?;
+fn reply(bytes: &[u8]) -> Reply {
+    let Some((size, request)) = bytes.split_first_chunk() else { return Reply::Needs(4) };
+    let size @ ..=MAX_REQUEST = u32::from_le_bytes(*size) else { return Reply::Last(Vec::new()) };
+    if request.len() < size as usize {
+        return Reply::Needs(4 + size as usize);
     }
+    let framed = messages::respond(request).and_then(|response| {
+        Some([&u32::try_from(response.len()).ok()?.to_le_bytes()[..], &response].concat())
+    });
+    framed.map_or(Reply::Last(Vec::new()), Reply::Answer)
 }
