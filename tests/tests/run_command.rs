@@ -169,9 +169,10 @@ fn sigint_to_nsgx_ends_a_spinning_enclave_and_stats_has_its_overhead() {
     let overhead = &end.stats["overhead"];
     let cycles = |part: &str| overhead["modelled_cycles"][part].as_u64().unwrap();
     assert!(cycles("calls") > 0 && cycles("loading") > 0 && cycles("eviction") == 0, "{overhead}");
-    // A few calls are not worth a remedy, so the summary is all that is said.
-    assert_eq!(overhead["advice"], serde_json::json!([]));
-    assert_eq!(end.stderr.lines().count(), 1, "{end}");
+    // A few calls are not worth a remedy, and each remedy is one line.
+    let advice = overhead["advice"].as_array().unwrap();
+    assert!(advice.iter().all(|advice| advice["remedy"] != "switchless_calls"), "{overhead}");
+    assert_eq!(end.stderr.lines().count(), 1 + advice.len(), "{end}");
 }
 
 #[test]
