@@ -226,7 +226,7 @@ fn a_sealed_secret_opens_only_for_the_same_enclave_chip_and_id_key() {
     machine.vm.finish();
 
     // The first chip and monitor, under another ID key.
-    fs::remove_file(sandbox.state().join("id-key.pem")).unwrap();
+    fs::copy(sandbox.path("other state/id-key.pem"), sandbox.state().join("id-key.pem")).unwrap();
     let mut machine = Machine::boot(&sandbox, &[], |run| run);
     let vault = machine.vault(&enclave, "coresident");
     vault.unseal(&sealed).failure(1, DOES_NOT_OPEN);
