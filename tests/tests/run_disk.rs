@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::process::Command;
 
-use nsgx_tests::{Running, Sandbox, Signal, nsgx, output};
+use nsgx_tests::{Running, Sandbox, Signal, nsgx, output, skip_test};
 
 const PROMPT: &str = "Shell> ";
 
@@ -38,6 +38,33 @@ fn the_console_and_the_disk_last_through_a_reboot_until_power_off() {
     vm.wait().success();
     let log = fs::read(sandbox.dir().join("log")).unwrap();
     assert_eq!(String::from_utf8_lossy(&log).matches("UEFI Interactive Shell").count(), 2);
+}
+
+#[test]
+fn a_full_host_disk_gives_the_guest_an_error() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.dir().join("small")).unwrap();
+    let in_namespace = |script: &str| {
+        let mut command = Command::new("unshare");
+        command.current_dir(sandbox.dir()).args(["-rm", "sh", "-ec", script, "sh"]);
+        command
+    };
+    if output(&mut in_namespace("mount -t tmpfs none small")).status != 0 {
+        return skip_test("this machine allows no mount namespace, in which to fill a disk");
+    }
+    let mut command = in_namespace(
+        r#"mount -t tmpfs -o size=1M none small
+        PATH=$PATH:/sbin mkfs.vfat -C disk 16384 >&2; cp --sparse=always disk small
+        cat /dev/zero >small/rest || exec "$@""#,
+    );
+    let inner = run(&sandbox, "small/disk", &[]);
+    let mut vm = Running::start(command.arg(inner.get_program()).args(inner.get_args()));
+    vm.expect(PROMPT);
+    vm.send("mkdir fs0:\\folder\r");
+    vm.expect("unable to create");
+    vm.expect(PROMPT);
+    vm.send("reset -s\r");
+    vm.wait().success();
 }
 
 #[test]

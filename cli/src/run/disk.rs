@@ -152,7 +152,8 @@ impl Disk {
     /// In QEMU's options a comma is written twice.
     fn option(&self) -> OsString {
         let format = if self.is_qcow2 { "qcow2" } else { "raw" };
-        let start = format!("if=none,id=disk,discard=unmap,format={format},file=");
+        // By default QEMU pauses the VM when the host's disk is full, and nobody would resume it.
+        let start = format!("if=none,id=disk,discard=unmap,werror=report,format={format},file=");
         let parts: Vec<_> = self.path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
         OsString::from_vec([start.as_bytes(), &parts.join(&b",,"[..])].concat())
     }
