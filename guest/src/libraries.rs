@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
+use nix::sys::stat::{Mode, umask};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -63,6 +64,14 @@ impl Libraries {
 
     /// Call this in the program's root.
     pub fn install(self) -> Result<()> {
+        // Every user loads these, whatever the program's umask.
+        let programs = umask(Mode::S_IWGRP | Mode::S_IWOTH);
+        let result = self.write();
+        umask(programs);
+        result
+    }
+
+    fn write(self) -> Result<()> {
         fs::create_dir_all(FOLDER)?;
         let paths: Vec<_> = self.0.iter().map(|(name, _)| format!("{FOLDER}/{name}")).collect();
         let mut ours = Vec::new();

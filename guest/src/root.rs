@@ -1,37 +1,33 @@
 //! Builds the program's root: memory, with the host's shared paths laid over it.
 
+mod chores;
+
 use std::fs::{self, File};
-use std::os::unix::fs::{chown, chroot, symlink};
+use std::os::unix::fs::{chroot, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
+use nix::sys::stat::{Mode, umask};
 use nsgx_link::Job;
-use nsgx_link::view::Mount;
+use nsgx_link::view::{Kind, Mount, View};
 
 use crate::system::{NAME_SERVER, mount_new};
 
 const HOST: &str = "/host";
 const ROOT: &str = "/new-root";
 
+/// From here on the user's umask holds, for the program to inherit.
 pub fn enter(job: &Job) -> Result<()> {
     mount_new("virtiofs", nsgx_link::FILES_TAG, HOST, "")?;
-    mount_new("tmpfs", "root", ROOT, "mode=755")?;
-    let mut mounts = job.view.mounts.iter().peekable();
-    match mounts.next_if(|mount| mount.path == "/") {
-        Some(everything) => share(everything)?,
-        None => {
-            mount_new("tmpfs", "tmp", under(ROOT, "/tmp"), "mode=1777")?;
-            mount_new("tmpfs", "tmp", under(ROOT, "/var/tmp"), "mode=1777")?;
-            make_home(job);
-        }
-    }
-    mount_new("tmpfs", "run", under(ROOT, "/run"), "mode=755")?;
+    chores::start(File::open(HOST)?);
+    let (root, others) = job.view.mounts.split_first().context("the job has no root")?;
+    add(root, &job.view)?;
     for path in ["/dev", "/proc", "/sys"] {
         fs::create_dir_all(under(ROOT, path))?;
         remount(Some(Path::new(path)), &under(ROOT, path), MsFlags::MS_MOVE)?;
     }
-    mounts.try_for_each(share)?;
+    others.iter().try_for_each(|mount| add(mount, &job.view))?;
 
     std::env::set_current_dir(ROOT)?;
     remount(Some(Path::new(".")), Path::new("/"), MsFlags::MS_MOVE)?;
@@ -51,6 +47,12 @@ pub fn enter(job: &Job) -> Result<()> {
     {
         eprintln!("nsgx-guest: names will not resolve: {error:#}");
     }
+    // Every user must get into it, whatever the umask.
+    make_parent(&crate::aesm::socket())?;
+    for frame in job.view.mounts.iter().filter(|mount| mount.kind == Kind::Frame) {
+        make_read_only(frame.path.as_ref())?;
+    }
+    umask(Mode::from_bits_truncate(job.view.umask));
     Ok(())
 }
 
@@ -67,20 +69,23 @@ fn remount(from: Option<&Path>, to: &Path, flags: MsFlags) -> nix::Result<()> {
     mount(from, to, None::<&str>, flags, None::<&str>)
 }
 
-/// An empty home in memory. It is made before any host path is there, so it never touches one.
-fn make_home(job: &Job) {
-    let Some((_, home)) = job.env.iter().find(|(name, _)| name == "HOME") else { return };
-    let is_link = job.view.symlinks.iter().any(|(link, _)| Path::new(home).starts_with(link));
-    let path = under(ROOT, home);
-    if !is_link && !path.exists() && fs::create_dir_all(&path).is_ok() {
-        // A program without a usable home still runs.
-        let _ = chown(&path, Some(job.view.uid), Some(job.view.gid));
-    }
+fn make_read_only(path: &Path) -> nix::Result<()> {
+    remount(None, path, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY)
+}
+
+fn add(mount: &Mount, view: &View) -> Result<()> {
+    let options = match mount.kind {
+        Kind::Host { writable } => return share(mount.path.as_ref(), writable),
+        Kind::Scratch { mode } => format!("mode={mode:o}"),
+        Kind::Home => format!("mode=755,uid={},gid={}", view.uid, view.gid),
+        Kind::Frame => "mode=755".into(),
+    };
+    mount_new("tmpfs", "tmpfs", under(ROOT, &mount.path), &options)
 }
 
 /// The host enforces read-only access. Saying so here too makes `access` and `statfs` agree.
-fn share(shared: &Mount) -> Result<()> {
-    let (from, to) = (under(HOST, &shared.path), under(ROOT, &shared.path));
+fn share(path: &Path, writable: bool) -> Result<()> {
+    let (from, to) = (under(HOST, path), under(ROOT, path));
     let bind = || -> Result<()> {
         if from.metadata()?.is_dir() {
             fs::create_dir_all(&to)?;
@@ -89,12 +94,12 @@ fn share(shared: &Mount) -> Result<()> {
             File::create_new(&to)?;
         }
         remount(Some(&from), &to, MsFlags::MS_BIND)?;
-        if !shared.writable {
-            remount(None, &to, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY)?;
+        if !writable {
+            make_read_only(&to)?;
         }
         Ok(())
     };
-    bind().with_context(|| format!("cannot mount {} in the guest", shared.path.display()))
+    bind().with_context(|| format!("cannot mount {} in the guest", path.display()))
 }
 
 /// The host's own name server may be on its loopback, so QEMU's relay takes its place.

@@ -2,7 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,12 +11,15 @@ use crate::{Output, Running};
 
 /// The `--timeout` of a VM whose test gives none.
 const TIMEOUT: &str = "900";
+const NOBODY: &str = "65534";
 
 /// A working directory and a state folder, removed on drop.
 pub struct Sandbox {
     folder: tempfile::TempDir,
     runs: AtomicU32,
     on_hardware: bool,
+    /// The tests run as root, and this sandbox's `nsgx` does not.
+    leaves_root: bool,
 }
 
 impl Sandbox {
@@ -23,10 +27,40 @@ impl Sandbox {
     pub fn new() -> Self {
         let parent = crate::root().join("target/tmp/sandboxes");
         fs::create_dir_all(&parent).expect("target/ is writable");
-        let parent = parent.canonicalize().expect("it was just made");
-        let folder = tempfile::tempdir_in(parent).expect("target/ is writable");
-        fs::create_dir(folder.path().join("work")).expect("target/ is writable");
-        Self { folder, runs: AtomicU32::new(0), on_hardware: false }
+        Self::under(&parent)
+    }
+
+    fn under(parent: &Path) -> Self {
+        let parent = parent.canonicalize().expect("it exists");
+        let folder = tempfile::tempdir_in(parent).expect("it is writable");
+        fs::create_dir(folder.path().join("work")).expect("it is writable");
+        Self { folder, runs: AtomicU32::new(0), on_hardware: false, leaves_root: false }
+    }
+
+    /// Its `nsgx` is not root, even if the tests are. The guest may lack what was built for them.
+    pub fn unprivileged() -> Self {
+        if !Self::is_root() {
+            return Self::new();
+        }
+        // That user may have no way into the checkout.
+        let sandbox = Self { leaves_root: true, ..Self::under(&std::env::temp_dir()) };
+        let mut install = Command::new(crate::root().join("scripts/install.sh"));
+        crate::output(install.arg(sandbox.path("prefix"))).success();
+        sandbox.give_away();
+        sandbox
+    }
+
+    /// Whether the tests run as root.
+    pub fn is_root() -> bool {
+        fs::metadata("/proc/self").expect("/proc is mounted").uid() == 0
+    }
+
+    /// Makes all that a test has put here belong to the user of this sandbox's `nsgx`.
+    pub fn give_away(&self) {
+        if self.leaves_root {
+            let owner = format!("{NOBODY}:{NOBODY}");
+            crate::output(Command::new("chown").args(["-Rh", &owner]).arg(self.path(""))).success();
+        }
     }
 
     /// For a test that needs none of the emulator's switches, counters, stops, root or ID key.
@@ -57,6 +91,11 @@ impl Sandbox {
         let stats = self.path(&format!("stats-{number}.json"));
         let state = self.state();
         let mut command = crate::nsgx();
+        if self.leaves_root {
+            command = Command::new("setpriv");
+            command.args(["--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]);
+            command.arg(self.path("prefix/bin/nsgx")).env("HOME", self.path("home"));
+        }
         command.current_dir(self.dir()).env("LANG", "C.UTF-8").arg("run").args(options);
         command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         if let Some(qemu) = std::env::var_os("NSGX_TEST_QEMU").filter(|_| self.on_hardware) {
@@ -74,7 +113,7 @@ impl Sandbox {
         }
         for folder in ["tests", "examples", "fortanix/bin"] {
             let path = crate::root().join("target").join(folder);
-            if path.exists() {
+            if path.exists() && !self.leaves_root {
                 command.arg("--mount").arg(format!("{}:ro", path.display()));
             }
         }

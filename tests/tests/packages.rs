@@ -39,7 +39,7 @@ fn stranger(folder: &Path, script: &str) -> Command {
     let mut command = Command::new("unshare");
     command.args([namespace, "sh", "-c", &hide]).arg(root()).arg(script).current_dir(folder);
     let path = format!("{}/prefix/bin:/usr/bin:/bin", folder.display());
-    command.env_clear().env("HOME", folder).env("PATH", path);
+    command.env_clear().env("HOME", folder.join("home")).env("PATH", path);
     command
 }
 

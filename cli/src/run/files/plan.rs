@@ -7,17 +7,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{AccessFlags, access};
-use nsgx_link::view::{Mount, View};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{AccessFlags, User, access, geteuid};
+use nsgx_link::view::View;
 use nsgx_link::{STATUS_CANNOT_EXECUTE, STATUS_NOT_FOUND};
 
+use super::host::{others_may_read, others_may_search};
+use super::layout::{self, KERNEL_FOLDERS};
 use super::{Access, Options, Rules};
 use crate::run::Exit;
 
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-/// The guest has its own, and the host's would lead past every rule.
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 #[derive(Default)]
 struct Plan {
@@ -42,7 +43,7 @@ pub fn plan(
         if plan.is_shared(folder) {
             plan.resolve(folder)?;
         } else {
-            plan.share(folder, Access::ReadOnly)?;
+            plan.share(folder, Access::Public)?;
         }
     }
     let here = current_dir();
@@ -52,6 +53,9 @@ pub fn plan(
         Err(error) => bail!("cannot find the current folder: {error}; change to another"),
     };
     let given_dir = absolute(args.dir.as_deref().unwrap_or(".".as_ref()))?;
+    if args.dir.is_none() {
+        refuse_too_much(&given_dir)?;
+    }
     let dir = plan.share(&given_dir, Access::ReadWrite)?;
     ensure!(dir.is_dir(), "--dir names {}, which is not a folder", dir.display());
     for mount in &args.mount {
@@ -61,18 +65,41 @@ pub fn plan(
 
     let bases: Vec<&Path> = [dir.as_path()].into_iter().chain(here.as_deref().ok()).collect();
     let program = plan.find_program(name, &env[OsStr::new("PATH")], &bases)?;
-    let mounts = plan
-        .rules
-        .shared()
-        .map(|(path, access)| Mount { path: path.into(), writable: access == Access::ReadWrite });
+    let Plan { mut rules, mut symlinks } = plan;
+    let mounts = layout::mounts(&mut rules, &mut symlinks, env.get(OsStr::new("HOME")));
+    // Reading the umask means setting it.
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    (rules.user, rules.umask) = (args.user, mask.bits());
     let view = View {
         dir: dir.into(),
         uid: args.user.0,
         gid: args.user.1,
-        mounts: mounts.collect(),
-        symlinks: plan.symlinks.into_iter().map(|(path, to)| (path.into(), to.into())).collect(),
+        umask: rules.umask,
+        mounts,
+        symlinks: symlinks.into_iter().map(|(path, to)| (path.into(), to.into())).collect(),
     };
-    Ok((program, view, plan.rules))
+    Ok((program, view, rules))
+}
+
+/// A shell often just happens to be in such a folder, so being there is no consent to share it.
+fn refuse_too_much(here: &Path) -> Result<()> {
+    // Sharing it will fail, and say why.
+    let Ok(here) = here.canonicalize() else { return Ok(()) };
+    let holds = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&here));
+    let account = User::from_uid(geteuid()).ok().flatten().map(|user| user.dir);
+    let homes = [std::env::home_dir(), account, Some("/home".into()), Some("/root".into())];
+    let what = if SYSTEM_FOLDERS.iter().any(|folder| holds(folder.as_ref())) {
+        "the host's system"
+    } else if homes.iter().flatten().any(|home| holds(home)) {
+        "a whole home folder"
+    } else {
+        return Ok(());
+    };
+    bail!(
+        "starting in {here:?} would let the guest read and write {what}; change to the program's \
+         own folder, or give `--dir .` if you mean it"
+    )
 }
 
 /// The shell's name for the current folder, if it is true, so that the guest knows that name too.
@@ -98,6 +125,9 @@ impl Plan {
             );
         }
         ensure!(real.is_dir() || real.is_file(), "{}: it is neither a folder nor a file", cannot());
+        if let Some(closed) = self.closed_folder_above(&real) {
+            self.rules.set(closed.into(), Access::Passage);
+        }
         self.rules.set(real.clone(), access);
         Ok(real)
     }
@@ -123,7 +153,19 @@ impl Plan {
     }
 
     fn is_shared(&self, path: &Path) -> bool {
-        path.canonicalize().is_ok_and(|path| self.rules.access(&path) >= Access::ReadOnly)
+        path.canonicalize().is_ok_and(|path| match self.rules.access(&path) {
+            Access::Public => {
+                self.closed_folder_above(&path).is_none()
+                    && path.metadata().is_ok_and(|file| others_may_read(&file))
+            }
+            access => access >= Access::ReadOnly,
+        })
+    }
+
+    /// The highest part of a system folder on the way to `path` that not every user may enter.
+    fn closed_folder_above<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let public = path.ancestors().skip(1).filter(|at| self.rules.access(at) == Access::Public);
+        public.filter(|at| at.metadata().is_ok_and(|folder| !others_may_search(&folder))).last()
     }
 
     /// Finds the program as a shell would, and shares its file if no shared folder has it.
@@ -197,7 +239,7 @@ mod tests {
         let writable = rules.shared().filter(|(_, access)| *access == Access::ReadWrite);
         assert_eq!(writable.map(|(path, _)| path).collect::<Vec<_>>(), [&dir]);
         for path in ["/usr/bin/env", "/etc/passwd"] {
-            assert_eq!(rules.access(path.as_ref()), Access::ReadOnly);
+            assert_eq!(rules.access(path.as_ref()), Access::Public);
         }
         for path in ["/proc/self", "/dev/null", "/var/log", "/run"] {
             assert!(!rules.shows(path.as_ref()), "{path}");

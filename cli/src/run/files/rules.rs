@@ -1,14 +1,16 @@
 //! Which host paths the guest may see and change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Access {
     /// It does not exist, whatever other rules say.
     Hidden,
     /// A folder that shows only the way to what is shared.
     Passage,
+    /// Read-only, and only as far as any user of the host may read it.
+    Public,
     ReadOnly,
     ReadWrite,
 }
@@ -16,15 +18,23 @@ pub enum Access {
 /// A rule holds for a path and all below it, down to the next rule. Paths are absolute and have
 /// no symbolic links; the guest follows links itself, within what it sees.
 #[derive(Default)]
-pub struct Rules(BTreeMap<PathBuf, Access>);
+pub struct Rules {
+    paths: BTreeMap<PathBuf, Access>,
+    /// Files that the guest mounts one by one. It never looks their names up again, so the server
+    /// does that in its place.
+    pub(super) mounted_files: BTreeSet<PathBuf>,
+    /// The program's user and group.
+    pub(super) user: (u32, u32),
+    pub(super) umask: u32,
+}
 
 impl Rules {
     pub fn set(&mut self, path: PathBuf, access: Access) {
-        self.0.insert(path, access);
+        self.paths.insert(path, access);
     }
 
     pub fn access(&self, path: &Path) -> Access {
-        let mut above = path.ancestors().filter_map(|folder| self.0.get(folder).copied());
+        let mut above = path.ancestors().filter_map(|folder| self.paths.get(folder).copied());
         let nearest = above.next();
         if above.any(|access| access == Access::Hidden) {
             return Access::Hidden;
@@ -37,7 +47,7 @@ impl Rules {
         match self.access(path) {
             Access::Hidden => false,
             Access::Passage => self.below(path).any(|access| access != Access::Hidden),
-            Access::ReadOnly | Access::ReadWrite => true,
+            Access::Public | Access::ReadOnly | Access::ReadWrite => true,
         }
     }
 
@@ -47,12 +57,16 @@ impl Rules {
     }
 
     fn below(&self, path: &Path) -> impl Iterator<Item = Access> {
-        self.0.iter().filter(move |(rule, _)| rule.starts_with(path)).map(|(_, access)| *access)
+        self.paths.iter().filter(move |(rule, _)| rule.starts_with(path)).map(|(_, access)| *access)
     }
 
-    /// What the guest should mount, parents first.
+    pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().filter(|(_, access)| **access == Access::Hidden).map(|(path, _)| path)
+    }
+
+    /// Parents come first.
     pub fn shared(&self) -> impl Iterator<Item = (&Path, Access)> {
-        let rules = self.0.iter().map(|(path, access)| (path.as_path(), *access));
-        rules.filter(|(_, access)| *access >= Access::ReadOnly)
+        let rules = self.paths.iter().map(|(path, access)| (path.as_path(), *access));
+        rules.filter(|(_, access)| *access >= Access::Public)
     }
 }
