@@ -58,7 +58,7 @@ fn patiently(
 
 /// Reads stdin. A terminal gives EIO to a job in the background, which waits for its turn, and
 /// once as it hangs up.
-fn read_input(stdin: &File, buffer: &mut [u8]) -> io::Result<usize> {
+pub fn read_input(stdin: &File, buffer: &mut [u8]) -> io::Result<usize> {
     let mut retries = if stdin.is_terminal() { 2 } else { 0 };
     loop {
         match patiently(stdin, PollFlags::POLLIN, |mut stdin| stdin.read(buffer)) {
