@@ -2,24 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use igvm::{
-    IgvmDirectiveHeader as Directive, IgvmFile, IgvmInitializationHeader, IgvmPlatformHeader,
-};
-use igvm_defs::{IGVM_FIXED_HEADER, IgvmPageDataType, IgvmPlatformType};
+use igvm::IgvmDirectiveHeader as Directive;
+use igvm_defs::IgvmPageDataType;
 use nsgx_abi::snp::id_block::PublicKey;
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use ring::digest::SHA384;
 use serde::Serialize;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 use crate::error::{Result, escaped, unreadable};
 use crate::{GuestPolicyFlag, Hex};
 
-pub(crate) const MAGIC: &[u8] = b"IGVM";
+pub(crate) const MAGIC: &[u8] = nsgx_igvm::MAGIC;
 /// In a measured page, this starts `key=value` lines that end at a NUL.
 const BUILD_INPUTS: &[u8] = b"nsgx build inputs v1\n";
-/// Far above any parameter's need. It bounds the work that a small file can ask for.
-const MAX_PARAMETER_BYTES: u64 = 64 << 20;
 
 /// The launch digest that an SEV-SNP host gets when it loads this IGVM file.
 pub fn launch_digest(igvm: &[u8]) -> Result<[u8; 48]> {
@@ -73,19 +69,8 @@ enum PageType {
 
 impl Image {
     pub(crate) fn read(file: &[u8]) -> Result<Self> {
-        let file = parse(file)?;
-        let mask =
-            file.platforms().iter().find_map(|IgvmPlatformHeader::SupportedPlatform(found)| {
-                (found.platform_type == IgvmPlatformType::SEV_SNP)
-                    .then_some(found.compatibility_mask)
-            });
-        let mask = mask.ok_or_else(|| unreadable!("the IGVM image is not for SEV-SNP"))?;
-        let guest_policy = file.initializations().iter().find_map(|header| match header {
-            IgvmInitializationHeader::GuestPolicy { policy, compatibility_mask } => {
-                (compatibility_mask & mask != 0).then_some(*policy)
-            }
-            _ => None,
-        });
+        let file = nsgx_igvm::parse(file).map_err(|error| unreadable!("{}", error.cause()))?;
+        let guest_policy = nsgx_igvm::guest_policy(&file);
         let mut image = Self {
             launch_digest: Hex([0; 48]),
             guest_policy,
@@ -95,9 +80,7 @@ impl Image {
         };
         let mut areas = HashMap::new();
         for directive in file.directives() {
-            if directive.compatibility_mask().is_none_or(|own| own & mask != 0) {
-                image.load(directive, &mut areas)?;
-            }
+            image.load(directive, &mut areas)?;
         }
         Ok(image)
     }
@@ -130,7 +113,6 @@ impl Image {
             }
             Directive::ParameterInsert(insert) => {
                 let size = areas.remove(&insert.parameter_area_index);
-                let size = size.filter(|&size| size <= MAX_PARAMETER_BYTES);
                 let end = size.and_then(|size| insert.gpa.checked_add(size)).ok_or_else(|| {
                     unreadable!(
                         "the parameter area at {:#x} is undeclared or too large",
@@ -195,23 +177,6 @@ impl Image {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         self.build_inputs.extend(pairs.map(|(key, value)| (escaped(key), escaped(value))));
     }
-}
-
-fn parse(file: &[u8]) -> Result<IgvmFile> {
-    let header = IGVM_FIXED_HEADER::read_from_prefix(file).ok().filter(|_| file.starts_with(MAGIC));
-    let (header, _) = header.ok_or_else(|| unreadable!("found no IGVM header"))?;
-    if header.total_file_size as usize != file.len() {
-        let (found, wanted) = (file.len(), header.total_file_size);
-        return Err(unreadable!("found {found} bytes of IGVM image, wanted the header's {wanted}"));
-    }
-    let damaged = |why: &str| unreadable!("the IGVM image is damaged: {why}");
-    if header.variable_header_offset.checked_add(header.variable_header_size).is_none() {
-        return Err(damaged("its directives lie outside it"));
-    }
-    // The parser panics on some directives that are wrong under a right checksum.
-    std::panic::catch_unwind(|| IgvmFile::new_from_binary(file, None))
-        .map_err(|_| damaged("a directive is malformed"))?
-        .map_err(|error| damaged(&error.to_string()))
 }
 
 /// How a report names an ID key or an author key. The coordinates are little-endian.

@@ -91,7 +91,7 @@ fn a_failed_launch_is_explained_and_qemus_words_are_in_the_boot_log() {
     assert!(failed.boot_log.contains("first"), "{failed}");
 
     launch(&sandbox, "", &["--emulator", "psp=busy"]).failure(125, "does not go with");
-    launch(&sandbox, "", &["--host-data", "xy"]).failure(125, "32 bytes in hex");
+    launch(&sandbox, "", &["--host-data", "xy"]).failure(125, "wanted a hex digit");
     launch(&sandbox, "", &["--image", "/bin/true"]).failure(125, "not an IGVM file");
     sandbox.run(&["--qemu", "/etc/passwd"]).output(&["true"]).failure(125, "not an executable");
 }

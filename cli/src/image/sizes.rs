@@ -1,7 +1,7 @@
 //! The unmeasured part of an image: how much memory the monitor gets.
 
 use anyhow::{Context, Result, ensure};
-use igvm::{IgvmDirectiveHeader, IgvmFile, IsolationType};
+use igvm::{IgvmDirectiveHeader, IgvmFile};
 use igvm_defs::IgvmPageDataType;
 use nsgx_abi::PAGE;
 use nsgx_abi::launch::{self, BASE, MAX_CPUS, MAX_EPC_PAGES};
@@ -27,16 +27,16 @@ impl Sizes {
     /// For a host that launches the output of `nsgx image` as it is.
     pub(super) const DEFAULT: Self = Self { cpus: 32, memory: 64 << 30, epc: 64 << 20, epc_max: 0 };
 
+    /// The size of the monitor's range, all of which it fills at boot.
+    pub fn monitor_bytes(&self) -> Result<u64> {
+        Ok(self.parameters()?.end().0 - BASE)
+    }
+
     pub(super) fn parameters(&self) -> Result<launch::Sizes> {
         let Self { cpus, memory, epc, epc_max } = *self;
         ensure!(
             (1..=MAX_CPUS).contains(&cpus),
             "{cpus} vCPUs were asked for; the monitor takes 1 to {MAX_CPUS}"
-        );
-        ensure!(
-            memory <= BASE - HOLE,
-            "the monitor takes at most {} GiB of RAM",
-            (BASE - HOLE) >> 30
         );
         let pages = |bytes: u64| {
             let pages =
@@ -45,6 +45,11 @@ impl Sizes {
         };
         let (boot, max) = (pages(epc)?, pages(epc.max(epc_max))?);
         ensure!(max != 0, "the EPC can't be empty; give it a size such as 64M");
+        ensure!(
+            memory <= BASE - HOLE,
+            "the monitor takes at most {} GiB of RAM",
+            (BASE - HOLE) >> 30
+        );
         Ok(launch::Sizes::new(cpus, memory + HOLE, boot, max))
     }
 }
@@ -81,8 +86,7 @@ pub fn is_ours(file: &IgvmFile) -> bool {
 /// Fits an image to a VM, keeping its digest and signature. One that is not nsgx's stays as it is.
 pub fn with_sizes(image: &[u8], sizes: &Sizes) -> Result<Vec<u8>> {
     let sizes = sizes.parameters()?;
-    let file = IgvmFile::new_from_binary(image, Some(IsolationType::Snp))
-        .context("the image is not an IGVM file for SEV-SNP; make one with `nsgx image`")?;
+    let file = nsgx_igvm::parse(image).context("cannot use the image")?;
     if !is_ours(&file) {
         return Ok(image.to_vec());
     }

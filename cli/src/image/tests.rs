@@ -1,4 +1,4 @@
-use igvm::{IgvmDirectiveHeader, IgvmFile};
+use igvm::IgvmDirectiveHeader;
 use nsgx_abi::launch::BASE;
 use nsgx_attestation::launch_digest;
 use p384::ecdsa::signature::Signer;
@@ -66,7 +66,7 @@ fn with_recipe<T>(change: impl FnOnce(Recipe<'_>) -> T) -> T {
 }
 
 fn directives(image: &[u8]) -> Vec<IgvmDirectiveHeader> {
-    IgvmFile::new_from_binary(image, None).unwrap().directives().to_vec()
+    nsgx_igvm::parse(image).unwrap().directives().to_vec()
 }
 
 #[test]

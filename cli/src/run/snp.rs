@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::Engine;
-use igvm::{IgvmFile, IgvmInitializationHeader, IsolationType};
 use nsgx_abi::snp::C_BIT;
 
 use super::qemu;
@@ -36,14 +35,9 @@ impl Launch {
         host_data: [u8; 32],
         folder: &Path,
     ) -> Result<Self> {
-        let file = IgvmFile::new_from_binary(image, Some(IsolationType::Snp))
-            .context("the image is not an IGVM file for SEV-SNP; make one with `nsgx image`")?;
+        let file = nsgx_igvm::parse(image).context("cannot use the image")?;
         // QEMU has started the launch by the time that it reads the image's own policy.
-        let policy = file.initializations().iter().find_map(|header| match header {
-            IgvmInitializationHeader::GuestPolicy { policy, .. } => Some(*policy),
-            _ => None,
-        });
-        let policy = policy.unwrap_or(image::DEFAULT_GUEST_POLICY);
+        let policy = nsgx_igvm::guest_policy(&file).unwrap_or(image::DEFAULT_GUEST_POLICY);
         // Devices interrupt the guest's VMPL. The other SVSM that these hosts run has it at 2.
         let plane = if image::is_ours(&file) { 1 } else { 2 };
         let path = folder.join(IMAGE);
