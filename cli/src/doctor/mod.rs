@@ -42,7 +42,7 @@ pub fn main(args: &Args) -> ExitCode {
     match examine(args) {
         Ok(is_able) => ExitCode::from(u8::from(!is_able)),
         Err(error) => {
-            eprintln!("nsgx: {error:#}");
+            crate::message::tell(&format!("{error:#}"));
             ExitCode::from(2)
         }
     }
@@ -114,7 +114,7 @@ fn show(checks: &[Check]) -> String {
             Status::Failed => "FAIL",
         };
         // A description may come from someone else.
-        let found = found.replace(char::is_control, "?");
+        let found = crate::message::plain(found);
         let _ = writeln!(text, "  {status:4}  {name:16}  {found}");
         if let Some(cure) = cure {
             let _ = writeln!(text, "{:26}cure: {cure}", "");

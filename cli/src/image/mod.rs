@@ -82,7 +82,7 @@ pub fn main(args: Args) -> ExitCode {
     match make(&args).and_then(|bytes| write(&args.output, &bytes)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("nsgx: {error:#}");
+            crate::message::tell(&format!("{error:#}"));
             ExitCode::from(2)
         }
     }
