@@ -1,5 +1,7 @@
 //! Time, for the hypervisor and, as kvmclock, for the guest.
 
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use nsgx_snp_model::apic::{Refused, register};
 
 use crate::hardware::{apic_read, apic_write, tsc};
@@ -42,6 +44,36 @@ impl Clock {
 
     pub fn now(self) -> u64 {
         ((u128::from(tsc()) * u128::from(self.scale)) >> 32) as u64
+    }
+}
+
+/// Keeps a large VM's timers from taking all of its time. A tick costs the host about half a
+/// millisecond, and Linux ticks 250 times a second on each CPU, at boot even on idle ones. A host may
+/// be late with an interrupt, so above a fixed rate for all vCPUs together, this one is.
+pub struct Pace {
+    /// Until when the ticks so far have used up the rate. `None` in a small VM.
+    spent_until: Option<AtomicU64>,
+}
+
+impl Pace {
+    const UNPACED_CPUS: u32 = 4;
+    const NANOSECONDS_A_TICK: u64 = 2_000_000;
+    const BURST: u64 = 8 * Self::NANOSECONDS_A_TICK;
+
+    pub fn new(cpus: u32) -> Self {
+        Self { spent_until: (cpus > Self::UNPACED_CPUS).then(AtomicU64::default) }
+    }
+
+    pub fn count_tick(&self, now: u64) {
+        if let Some(until) = &self.spent_until {
+            until.fetch_max(now, Relaxed);
+            until.fetch_add(Self::NANOSECONDS_A_TICK, Relaxed);
+        }
+    }
+
+    /// The earliest time for another tick.
+    pub fn next_tick(&self) -> u64 {
+        self.spent_until.as_ref().map_or(0, |until| until.load(Relaxed).saturating_sub(Self::BURST))
     }
 }
 

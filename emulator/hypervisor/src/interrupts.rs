@@ -66,6 +66,7 @@ impl Vcpu {
                 TIMER_VECTOR => {
                     let now = self.machine.clock.now();
                     apics.iter_mut().for_each(|apic| apic.advance(now));
+                    self.machine.pace.count_tick(now);
                     self.alarm = None;
                 }
                 _ => apics[usize::from(self.device_vmpl)].request(vector, level),
@@ -74,10 +75,11 @@ impl Vcpu {
         }
     }
 
-    /// Makes sure that QEMU's timer fires no later than the first of the VMPLs'.
+    /// Makes sure that QEMU's timer fires no later than the first of the VMPLs', if the pace allows.
     pub fn set_alarm(&mut self, apics: &[Apic]) {
         let deadlines = apics.iter().filter_map(Apic::deadline).chain(self.next_sample());
         let Some(deadline) = deadlines.min() else { return };
+        let deadline = deadline.max(self.machine.pace.next_tick());
         if self.alarm.is_none_or(|alarm| deadline < alarm) {
             let wait = deadline.saturating_sub(self.machine.clock.now());
             // A little late, so that the two clocks' difference does not make it fire twice.

@@ -12,7 +12,7 @@ use spin::mutex::SpinMutex;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::attack::Attack;
-use crate::clock::Clock;
+use crate::clock::{Clock, Pace};
 use crate::counters::{self, Counters};
 use crate::devices::{self, Devices};
 use crate::hardware::{self, Log};
@@ -24,6 +24,7 @@ pub struct Machine {
     pub handoff: &'static Handoff,
     pub heap: &'static Heap,
     pub clock: Clock,
+    pub pace: Pace,
     pub cpus: &'static [Cpu],
     pub memory: Memory,
     pub devices: SpinMutex<Devices>,
@@ -98,6 +99,7 @@ impl Machine {
             handoff,
             heap,
             clock,
+            pace: Pace::new(handoff.cpus),
             cpus,
             memory: Memory::new(&handoff.regions, heap),
             devices: SpinMutex::new(Devices::new(handoff)),
