@@ -228,6 +228,7 @@ struct nsgx_counters {
 	long pages_returned;
 	long entries;
 	long ioctl_entries;
+	long vdso_entries;
 	long entry_faults;
 	long eexits;
 	long aex_interrupt;

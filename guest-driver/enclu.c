@@ -10,6 +10,7 @@
 #include <linux/uaccess.h>
 #include <asm/enclu.h>
 #include <asm/trap_pf.h>
+#include <asm/vdso.h>
 
 #include "thread.h"
 #include "uapi/nsgx.h"
@@ -267,6 +268,13 @@ static __always_inline bool is_invalid_opcode(unsigned long event, const struct 
 	       user_mode(args->regs) && user_64bit_mode(args->regs);
 }
 
+static __always_inline bool is_in_vdso(unsigned long ip)
+{
+	const mm_context_t *context = &current->mm->context;
+
+	return context->vdso && ip - (unsigned long)context->vdso < context->vdso_image->size;
+}
+
 /* Takes an ENCLU whose opcode can be read without a fault. */
 static int on_trap_first(struct notifier_block *block, unsigned long event, void *data)
 {
@@ -282,6 +290,8 @@ static int on_trap_first(struct notifier_block *block, unsigned long event, void
 	if (unlikely(!ours))
 		return NOTIFY_DONE;
 
+	if (is_in_vdso(args->regs->ip) && args->regs->ax == EENTER)
+		nsgx_count(vdso_entries, 1);
 	attempt.space = NULL;
 	if (likely(try_door(args->regs, true, &attempt)))
 		return NOTIFY_STOP;

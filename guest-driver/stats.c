@@ -61,6 +61,7 @@ static const struct number numbers[] = {
 	COUNTER(pages_returned),
 	COUNTER(entries),
 	COUNTER(ioctl_entries),
+	COUNTER(vdso_entries),
 	COUNTER(entry_faults),
 	COUNTER(eexits),
 	COUNTER(aex_interrupt),

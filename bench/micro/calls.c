@@ -1,6 +1,8 @@
 /* One enter and exit of an enclave that does nothing else, by each way in; and one AEX. */
 #include "micro.h"
 
+#define CALLS SIZED(50000, 10)
+
 static void call_fast(void *tcs)
 {
 	EQUAL(enter_by_ioctl(NULL, LEAF_EENTER, tcs, NULL), 0);
@@ -18,7 +20,7 @@ static void call_vdso(void *tcs)
 
 static void measure_calls(const char *name, void (*call)(void *tcs), void *tcs)
 {
-	long calls = SIZED(50000, 10), eexits;
+	long calls = CALLS, eexits;
 	struct reading cost;
 
 	call(tcs);
@@ -97,9 +99,12 @@ void bench_fast_call(void)
 void bench_calls(void)
 {
 	struct enclave *enclave = load_routine(only_exit, (struct options){});
+	long by_vdso = counter("vdso_entries");
 
 	measure_calls("trap", call_trap, tcs_of(enclave, 0));
+	EQUAL(counter("vdso_entries"), by_vdso);
 	measure_calls("vdso", call_vdso, tcs_of(enclave, 0));
+	COMPARE(counter("vdso_entries") - by_vdso, >=, CALLS);
 	unload(enclave);
 	measure_aex();
 }

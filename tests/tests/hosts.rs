@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use nsgx_abi::evidence::Evidence;
-use nsgx_tests::{Sandbox, built, nsgx, output, root, text, write_script};
+use nsgx_tests::{Sandbox, built, nsgx, output, root, skip_test, text, write_script};
 use serde_json::Value;
 
 fn switches(host: &str) -> Vec<&str> {
@@ -99,13 +99,30 @@ fn eight_vcpus_and_eight_gib_run_enclaves_without_validating_all_ram() {
     vm.finish();
 }
 
+/// Unpaced, the ticks of so many vCPUs would take all the time; and tables for all of `--epc-max`
+/// would take half of the RAM.
+#[test]
+fn the_most_vcpus_and_epc_work_in_the_least_ram() {
+    let sandbox = Sandbox::new();
+    let mut vm = sandbox.run(&["--cpus", "64", "--memory", "256M", "--epc-max", "64G"]).shell();
+    assert_eq!(vm.sh("nproc; cat /sys/kernel/nsgx/epc_max_pages").success(), "64\n81920\n");
+    let selftests = built("tests/guest/selftests");
+    vm.sh(&format!("cd '{}' && taskset -c 63 ./test_sgx -t tcs_entry", selftests.display()))
+        .success();
+    vm.finish();
+}
+
 /// 255 is the most that QEMU emulates. Linux would take too long here, so this waits for the monitor.
 #[test]
 fn the_monitor_starts_255_vcpus_and_256_gib() {
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap();
+    if meminfo.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() < 8 << 20 {
+        return skip_test("such a VM is refused on a host with under 8 GiB");
+    }
     let sandbox = Sandbox::new();
     let log = text(sandbox.path("boot.log"));
     let sizes = ["--cpus", "255", "--memory", "256G", "--epc-max", "16G", "--boot-log", &log];
-    let _vm = sandbox.run(&sizes).start(&["true"]);
+    let _vm = sandbox.run(&[&sizes[..], &switches("most-cpus=255")].concat()).start(&["true"]);
     let read = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
     let has_ended = |log: &str| log.contains("starting the guest") || log.contains("stopping");
     for _ in (0..3000).take_while(|_| !has_ended(&read())) {

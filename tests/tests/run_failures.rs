@@ -83,6 +83,45 @@ fn bad_options_give_125_and_the_cure() {
 }
 
 #[test]
+fn a_damaged_image_is_refused_on_each_platform() {
+    let sandbox = Sandbox::new();
+    let path = text(sandbox.path("image.igvm"));
+    output(nsgx().args(["image", "-o", &path])).success();
+    let good = fs::read(&path).unwrap();
+    for field in (0..32).step_by(4) {
+        let mut image = good.clone();
+        image[field..field + 4].fill(0xff);
+        fs::write(&path, image).unwrap();
+        for platform in ["emulator", "snp"] {
+            let options = ["--image", &path, "--platform", platform, "--qemu", "/bin/false"];
+            let end = sandbox.run(&options).output(&["true"]);
+            end.failure(125, "not an IGVM file for SEV-SNP");
+            assert_eq!(end.stderr.lines().count(), 1, "{end}");
+        }
+    }
+}
+
+#[test]
+fn a_vm_that_could_not_boot_is_refused_with_the_limit_also_for_a_disk() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.dir().join("disk.raw"), [0; 4096]).unwrap();
+    let cases: [(&[&str], &str); 5] = [
+        (&["--cpus", "65"], "1 to 64 vCPUs"),
+        (&["--cpus", "200", "--memory", "256M"], "at least 528M"),
+        (&["--epc", "65G"], "at most 64 GiB"),
+        (&["--epc-max", "600G"], "at most 64 GiB"),
+        (&["--memory", "511G"], "at most 510 GiB"),
+    ];
+    for (sizes, limit) in cases {
+        sandbox.run(sizes).output(&["true"]).failure(125, limit);
+        let mut command = nsgx();
+        command.args(["run", "--platform", "emulator", "--timeout", "900", "--disk", "disk.raw"]);
+        command.arg("--state").arg(sandbox.state()).args(sizes).current_dir(sandbox.dir());
+        output(&mut command).failure(125, limit);
+    }
+}
+
+#[test]
 fn a_missing_or_broken_qemu_or_part_is_named() {
     let sandbox = Sandbox::new();
     let without = |variable| sandbox.run(&[]).host_env(variable, sandbox.dir());

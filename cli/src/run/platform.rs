@@ -1,5 +1,7 @@
 //! Chooses between the emulator and hardware, and hides the difference from the rest of `run`.
 
+mod sizes;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use nsgx_abi::launch::{STOP_REASON_SET, Stop};
 use nsgx_emulator::Ending;
 
-use super::args::{self, Args, Platform};
-use super::overhead::Overhead;
+use super::args::{Args, Platform};
+use super::overhead::{Overhead, Vm};
 use super::{snp, tell};
 use crate::state::State;
 use crate::{assets, doctor, image};
@@ -19,7 +21,12 @@ use crate::{assets, doctor, image};
 const CRASHED: &str = "the guest crashed or powered off";
 
 /// A VM that is ready for QEMU.
-pub enum Launch {
+pub struct Launch {
+    machine: Machine,
+    vm: Vm,
+}
+
+enum Machine {
     Emulator(nsgx_emulator::Launch),
     Snp(snp::Launch, Option<PathBuf>),
 }
@@ -37,14 +44,11 @@ impl Launch {
             doctor::can_run_snp(args.qemu.as_deref())
         });
         ensure!(!(hardware && has_switches), "--emulator does not go with --platform snp");
-        let epc_max = args.epc_max.unwrap_or(args.epc);
-        ensure!(
-            epc_max >= args.epc,
-            "--epc-max is {}M, which is below --epc ({}M); raise it or lower --epc",
-            epc_max >> 20,
-            args.epc >> 20
-        );
-        let memory = args.memory.unwrap_or(args::DEFAULT_MEMORY.saturating_add(epc_max - args.epc));
+        let sizes = sizes::choose(args.cpus, args.memory, args.epc, args.epc_max)?;
+        // A printed command may be for another host.
+        sizes::ensure_fit(&sizes, sizes::host_bytes().filter(|_| !args.print_command))?;
+        let image::Sizes { cpus, memory, epc, epc_max } = sizes;
+        let vm = Vm { cpus, memory, has_own_memory: args.memory.is_some(), epc, epc_max };
         let mut options = nsgx_emulator::Options::default();
         for (key, value) in &args.emulator {
             options.set(key, value)?;
@@ -62,60 +66,59 @@ impl Launch {
                 allow_no_timer: false,
             })?,
         };
-        let sizes = image::Sizes { cpus: args.cpus, memory, epc: args.epc, epc_max };
         let image = image::with_sizes(&image, &sizes)?;
         let host_data = args.host_data.unwrap_or_default();
         if hardware {
-            let launch = snp::Launch::prepare(&image, args.cpus, memory, host_data, folder)?;
-            return Ok(Self::Snp(launch, args.qemu.clone()));
+            let launch = snp::Launch::prepare(&image, cpus, memory, host_data, folder)?;
+            return Ok(Self { machine: Machine::Snp(launch, args.qemu.clone()), vm });
         }
         let config = nsgx_emulator::Config {
             firmware: assets::path("emulator.bin")?,
             image,
-            cpus: args.cpus,
+            cpus,
             memory_bytes: memory,
             chip_secret: state.chip_secret,
             host_data,
             options,
         };
-        Ok(Self::Emulator(nsgx_emulator::Launch::prepare(config, folder)?))
+        Ok(Self { machine: Machine::Emulator(nsgx_emulator::Launch::prepare(config, folder)?), vm })
     }
 
     /// Warns a user who did not ask for the emulator.
     pub fn announce(&self, asked: Platform) {
-        if asked == Platform::Auto && matches!(self, Self::Emulator(_)) {
+        if asked == Platform::Auto && matches!(self.machine, Machine::Emulator(_)) {
             tell("running on the emulator: nothing in this VM is protected from the host");
         }
     }
 
     /// QEMU's arguments for the machine, without devices.
     pub fn qemu_args(&self) -> Vec<OsString> {
-        match self {
-            Self::Emulator(launch) => launch.qemu_args(),
-            Self::Snp(launch, _) => launch.args.clone(),
+        match &self.machine {
+            Machine::Emulator(launch) => launch.qemu_args(),
+            Machine::Snp(launch, _) => launch.args.clone(),
         }
     }
 
     pub fn kernel_args(&self) -> &[String] {
-        match self {
-            Self::Emulator(launch) => launch.kernel_args(),
-            Self::Snp(..) => &[],
+        match &self.machine {
+            Machine::Emulator(launch) => launch.kernel_args(),
+            Machine::Snp(..) => &[],
         }
     }
 
     /// Once QEMU has ended: whether the guest powered off or reset, and was not stopped.
     pub fn ended_well(&self) -> bool {
-        match self {
-            Self::Emulator(launch) => {
+        match &self.machine {
+            Machine::Emulator(launch) => {
                 launch.outcome().is_ok_and(|o| o.ending == Ending::PoweredOff)
             }
-            Self::Snp(launch, _) => launch.termination().is_none(),
+            Machine::Snp(launch, _) => launch.termination().is_none(),
         }
     }
 
     /// Once QEMU has ended: adds to the boot log what only the host saw.
     pub fn finish_log(&self, boot_log: &Path) {
-        if let Self::Snp(launch, _) = self {
+        if let Machine::Snp(launch, _) = &self.machine {
             // The log is still of use without it.
             let _ = launch.copy_qemu_log(boot_log);
         }
@@ -127,8 +130,8 @@ impl Launch {
             let why = Stop::explain(code).filter(|_| set == STOP_REASON_SET)?;
             Some(format!("the monitor stopped: {why}"))
         };
-        match self {
-            Self::Emulator(launch) => match (launch.outcome().map(|o| o.ending), qemu_failure) {
+        match &self.machine {
+            Machine::Emulator(launch) => match (launch.outcome().map(|o| o.ending), qemu_failure) {
                 (Ok(Ending::Interrupted) | Err(_), Some(failure)) => failure,
                 (Err(error), None) => error.to_string(),
                 (Ok(Ending::PoweredOff), _) => CRASHED.into(),
@@ -137,7 +140,7 @@ impl Launch {
                 }
                 (Ok(ending), _) => ending.to_string(),
             },
-            Self::Snp(launch, qemu) => match (launch.termination(), qemu_failure) {
+            Machine::Snp(launch, qemu) => match (launch.termination(), qemu_failure) {
                 (Some((set, code)), _) => {
                     let what = monitors(set, code);
                     let what = what.as_deref().unwrap_or("the guest asked the host to end the VM");
@@ -158,14 +161,14 @@ impl Launch {
 
     /// Also tells the user of an enclave where its overhead goes.
     pub fn write_stats(&self, mut file: File, driver: &BTreeMap<String, u64>) -> Result<()> {
-        let (platform, digest, counters) = match self {
-            Self::Emulator(launch) => match launch.outcome() {
+        let (platform, digest, counters) = match &self.machine {
+            Machine::Emulator(launch) => match launch.outcome() {
                 Ok(outcome) => ("emulator", outcome.launch_digest, outcome.counters),
                 Err(_) => ("emulator", None, BTreeMap::new()),
             },
-            Self::Snp(launch, _) => ("snp", launch.launch_digest, BTreeMap::new()),
+            Machine::Snp(launch, _) => ("snp", launch.launch_digest, BTreeMap::new()),
         };
-        let overhead = Overhead::of(driver);
+        let overhead = Overhead::of(driver, &self.vm);
         overhead.iter().flat_map(Overhead::sentences).for_each(|sentence| tell(&sentence));
         let stats = serde_json::json!({
             "version": 1,

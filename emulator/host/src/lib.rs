@@ -84,7 +84,7 @@ impl Launch {
         let Config { firmware, image, cpus, memory_bytes, chip_secret, host_data, options } =
             config;
         let parallel = options.quirks.has(Quirks::PARALLEL);
-        let most = MAX_CPUS - u32::from(parallel);
+        let most = options.most_cpus.min(MAX_CPUS - u32::from(parallel));
         if !(1..=most).contains(&cpus) {
             return Err(Error::new(format!("the emulator runs 1 to {most} vCPUs, not {cpus}")));
         }

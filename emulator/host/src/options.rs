@@ -55,6 +55,7 @@ pub struct Options {
     pub(crate) tcb: u64,
     /// The most RAM that goes below 4 GiB.
     pub(crate) low_ram: u64,
+    pub(crate) most_cpus: u32,
     pub(crate) quirks: Quirks,
     pub(crate) lie: u64,
     /// One of [`FEATURES`].
@@ -71,6 +72,8 @@ impl Default for Options {
         Self {
             tcb,
             low_ram: 2 << 30,
+            // Linux boots on as many in about a minute. On 255 it had not after five.
+            most_cpus: 64,
             quirks: Quirks::NONE,
             lie: 0,
             hidden: None,
@@ -97,6 +100,7 @@ impl Options {
                 };
                 self.tcb = u64::from_le_bytes([boot_loader, tee, 0, 0, 0, 0, snp, microcode]);
             }
+            "most-cpus" => self.most_cpus = value.parse().map_err(|_| bad("a number"))?,
             "low-ram" => {
                 let size = value.strip_suffix('M').and_then(|digits| digits.parse::<u64>().ok());
                 let size = size.filter(|size| (2..=2048).contains(size) && size.is_multiple_of(2));
@@ -119,7 +123,8 @@ impl Options {
             _ => {
                 let Some((_, values)) = CHOICES.iter().find(|choice| choice.0 == key) else {
                     return Err(Error::new(format!(
-                        "the emulator has no option {key:?}; it has: tcb, low-ram, lie, hide, false-ram, linux, {}",
+                        "the emulator has no option {key:?}; it has: tcb, low-ram, most-cpus, lie, hide, \
+                         false-ram, linux, {}",
                         names(CHOICES)
                     )));
                 };
