@@ -2,6 +2,7 @@
 
 mod boot;
 mod chart;
+mod io;
 mod numbers;
 mod papers;
 mod plan;
@@ -27,7 +28,7 @@ const REPORTS: &str = "../shared/snp-reports";
 #[derive(Parser)]
 #[command(name = "scripts/bench.sh", about)]
 struct Args {
-    /// Only these: a suite, a run of a suite's runs.toml, SUITE.RUN, `crypto`, `verifier` or `boot`
+    /// Only these: a suite, a run of a suite's runs.toml, SUITE.RUN, `crypto`, `verifier`, `io` or `boot`
     #[arg(value_name = "RUN")]
     names: Vec<String>,
     /// A smoke test with small counts, whose figures mean little
@@ -82,12 +83,16 @@ fn bench() -> Result<()> {
     if !has_reports && jobs.iter().any(|job| matches!(job, plan::Job::Verifier)) {
         notes.push(format!("The verifier was not compared with `sev`: {REPORTS} is absent."));
     }
+    let has_virtiofsd = io::stock_virtiofsd().is_some();
     if !args.saved.is_empty() {
         notes.push("Nothing was run: these figures are from saved output.".into());
     } else if !args.names.is_empty() {
         notes.push(format!("Only these were run: {}.", args.names.join(", ")));
     } else {
-        let silent = targets::unread(&results, args.platform, has_reports);
+        let excused = [("verifier.", has_reports), ("io.", has_virtiofsd)];
+        let excused = excused.into_iter().filter_map(|(group, has)| (!has).then_some(group));
+        let silent = targets::unread(&results, args.platform, excused.collect());
+        notes.extend((!has_virtiofsd).then(|| format!("`io` was skipped: {}.", io::NO_VIRTIOFSD)));
         failures.extend(silent.map(|name| format!("no run gave the target {name}")));
         notes.extend((!has_sdk).then(|| "Intel's SDK was skipped: SGX_SDK is not set.".into()));
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::Platform;
+use crate::{Platform, io};
 
 /// One `[[run]]` of a suite's `runs.toml`.
 #[derive(Deserialize)]
@@ -29,6 +29,7 @@ pub enum Job {
     Crypto,
     Verifier,
     Boot,
+    Io,
 }
 
 impl Run {
@@ -72,6 +73,7 @@ impl Job {
             Self::Guest { suite, run } => format!("{suite}.{}", run.name),
             Self::Crypto => "crypto".into(),
             Self::Verifier => "verifier".into(),
+            Self::Io => "io".into(),
             Self::Boot => "boot".into(),
         }
     }
@@ -96,7 +98,10 @@ pub fn load(platform: Platform, has_sdk: bool) -> Result<Vec<Job>> {
         jobs.extend(read().with_context(|| format!("cannot read {path}"))?);
     }
     jobs.extend([Job::Crypto, Job::Verifier]);
-    jobs.extend((platform == Platform::Emulator).then_some(Job::Boot));
+    if platform == Platform::Emulator {
+        jobs.push(Job::Boot);
+        jobs.extend(io::stock_virtiofsd().map(|_| Job::Io));
+    }
     Ok(jobs)
 }
 
@@ -118,7 +123,8 @@ pub fn select(mut jobs: Vec<Job>, names: &[String]) -> Result<Vec<Job>> {
     for name in names {
         ensure!(
             jobs.iter().any(|job| job.answers_to(name)),
-            "there is no run or suite '{name}' (intel needs SGX_SDK); there are: {}",
+            "there is no run or suite '{name}' (intel needs SGX_SDK, and io a virtiofsd); \
+             there are: {}",
             jobs.iter().map(Job::name).collect::<Vec<_>>().join(" ")
         );
     }

@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::plan::Job;
-use crate::{Args, OUT, Platform, boot};
+use crate::{Args, OUT, Platform, boot, io};
 
 const VMS_AT_ONCE: usize = 2;
 /// This only catches hangs, so it allows for a busy machine.
@@ -20,6 +20,7 @@ const TIMEOUT_SECONDS: &str = "1800";
 pub fn build(jobs: &[Job]) -> Result<()> {
     let suites = jobs.iter().filter_map(|job| match job {
         Job::Guest { suite, .. } => Some(*suite),
+        Job::Io => Some("io"),
         _ => None,
     });
     let jobs = format!("-j{}", thread::available_parallelism()?);
@@ -71,6 +72,7 @@ fn one(job: &Job, args: &Args) -> Result<String> {
         Job::Verifier => {
             output(Command::new("bench/verifier/run.sh").args(args.quick.then_some("--quick")))
         }
+        Job::Io => io::compare(&args.qemu, args.quick),
         Job::Boot => boot::compare(&args.qemu, if args.quick { 1 } else { 3 }),
     }
 }

@@ -2,9 +2,9 @@
 
 use Bound::{AtLeast, AtMost, One};
 
-use crate::Platform;
 use crate::numbers::full;
 use crate::results::Results;
+use crate::{Platform, io};
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -54,35 +54,45 @@ impl Bound {
     }
 }
 
-fn can_be_read(name: &str, platform: Platform) -> bool {
-    let needs_emulator = [".other_exits", ".instructions", "run.true.ratio"];
-    platform == Platform::Emulator || !needs_emulator.iter().any(|end| name.ends_with(end))
+/// For each piece of I/O, against a plain QEMU.
+const IO_RATIO: Bound = AtMost(1.25);
+
+fn all() -> impl Iterator<Item = (String, Bound)> {
+    let ratios = io::WORKS.map(|work| (format!("io.{}.ratio", work.name), IO_RATIO));
+    TARGETS.into_iter().map(|(name, bound)| (name.into(), bound)).chain(ratios)
 }
 
-/// Those that a whole run should have given, and did not. The verifier's need AMD's real reports.
+fn can_be_read(name: &str, platform: Platform) -> bool {
+    let ends = [".other_exits", ".instructions", "run.true.ratio"];
+    let needs_emulator = name.starts_with("io.") || ends.iter().any(|end| name.ends_with(end));
+    platform == Platform::Emulator || !needs_emulator
+}
+
+/// Those that a whole run should have given, and did not. The names of those that this machine
+/// can't measure start with one of `excused`.
 pub fn unread(
     results: &Results,
     platform: Platform,
-    has_reports: bool,
-) -> impl Iterator<Item = &'static str> {
-    let names = TARGETS.into_iter().map(|(name, _)| name);
-    let names = names.filter(move |name| has_reports || !name.starts_with("verifier."));
+    excused: Vec<&str>,
+) -> impl Iterator<Item = String> {
+    let names = all().map(|(name, _)| name);
+    let names = names.filter(move |name| !excused.iter().any(|group| name.starts_with(group)));
     names.filter(move |name| can_be_read(name, platform) && results.get(name).is_none())
 }
 
 /// Each target's name, result, bound and verdict.
 pub fn rows(results: &Results, platform: Platform) -> Vec<[String; 4]> {
-    let row = |(name, bound): (&str, Bound)| {
-        let result = results.get(name);
+    let row = |(name, bound): (String, Bound)| {
+        let result = results.get(&name);
         let verdict = match result {
             Some(result) if bound.holds(result) => "met",
             Some(_) => "**missed**",
-            None if can_be_read(name, platform) => "not run",
+            None if can_be_read(&name, platform) => "not run",
             None => "can't be read on hardware",
         };
         [format!("`{name}`"), result.map(full).unwrap_or_default(), bound.text(), verdict.into()]
     };
-    TARGETS.map(row).into()
+    all().map(row).collect()
 }
 
 #[cfg(test)]
@@ -101,6 +111,7 @@ mod tests {
             ("call.trap.round_trips", 1.0, 0.0),
             ("call.fast.instructions", 1000.0, 1000.5),
             ("epc.elastic.utilisation", 0.9, 0.899),
+            ("io.ports.large.read.ratio", 1.25, 1.26),
         ] {
             let of = |result| verdict(&format!("{name} {result}"), name, Platform::Emulator);
             assert_eq!([met, missed].map(of), ["met", "**missed**"], "{name}");
@@ -113,17 +124,17 @@ mod tests {
         assert_eq!(verdict("a 1", "tls.ratio", Platform::Snp), "not run");
         assert!(verdict("a 1", "call.fast.instructions", Platform::Snp).contains("hardware"));
         let results = Results::of("tls.ratio 9");
-        assert_eq!(unread(&results, Platform::Emulator, true).count(), TARGETS.len() - 1);
-        assert_eq!(unread(&results, Platform::Snp, true).count(), 13);
+        assert_eq!(unread(&results, Platform::Emulator, vec![]).count(), all().count() - 1);
+        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 13);
     }
 
     #[test]
     fn the_verifiers_speedups_are_owed_only_where_there_are_reports() {
         let results = Results::of("verifier.evidence.full.nsgx.microseconds 900");
-        let owed = |has_reports| {
-            let names = unread(&results, Platform::Emulator, has_reports);
+        let owed = |excused| {
+            let names = unread(&results, Platform::Emulator, excused);
             names.filter(|name| name.ends_with(".speedup")).count()
         };
-        assert_eq!([true, false].map(owed), [2, 0]);
+        assert_eq!([vec!["io."], vec!["verifier."]].map(owed), [2, 0]);
     }
 }

@@ -12,7 +12,7 @@ macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
         #[derive(Clone, Copy)]
         pub enum Counter { $($variant,)* }
-        const NAMES: &[&str] = &[$($name,)*];
+        pub const NAMES: &[&str] = &[$($name,)*];
     };
 }
 

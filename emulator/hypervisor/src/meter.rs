@@ -5,7 +5,8 @@
 
 use core::fmt::Write;
 
-use nsgx_snp_model::host::{METER_READ, Quirks};
+use nsgx_snp_model::host::{METER_COUNTER, METER_READ, Quirks};
+use zerocopy::IntoBytes;
 
 use crate::counters::{self, Counter};
 use crate::hardware::{Log, tsc};
@@ -62,11 +63,14 @@ impl Vcpu {
     pub fn asks_for_meter(&self) -> bool {
         let meters =
             self.host_has(Quirks::METERS_EXITS) || self.host_has(Quirks::METERS_INSTRUCTIONS);
-        meters && self.vmpl != 0 && self.vmcb.state.rax == METER_READ
+        meters && self.vmpl != 0 && matches!(self.vmcb.state.rax, METER_READ | METER_COUNTER)
     }
 
     pub fn read_meter(&mut self) {
         self.skip(3);
+        if self.vmcb.state.rax == METER_COUNTER {
+            return self.read_counter();
+        }
         self.meter.sampling ^= self.host_has(Quirks::PROFILES);
         let cpus = self.machine.cpus;
         let of = |vmpl, counter| counters::sum(cpus, vmpl, counter as usize);
@@ -77,5 +81,16 @@ impl Vcpu {
             other_exits.map(|i| counters::sum(cpus, 0, i) + counters::sum(cpus, 1, i)).sum();
         state.rdx = of(0, Counter::Instructions) + of(1, Counter::Instructions);
         state.rsi = of(0, Counter::Instructions);
+    }
+
+    fn read_counter(&mut self) {
+        let (cpus, state) = (self.machine.cpus, &mut self.vmcb.state);
+        let index = state.rcx as usize;
+        let mut words = [0_u64; 3];
+        if let Some(name) = counters::NAMES.get(index) {
+            words.as_mut_bytes().iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
+            state.rax = counters::sum(cpus, 0, index) + counters::sum(cpus, 1, index);
+        }
+        [state.rcx, state.rdx, state.rsi] = words;
     }
 }

@@ -61,6 +61,9 @@ impl Quirks {
 /// In RAX, for a VMMCALL from any ring of VMPL1. It returns the VM's totals so far: VMPL round trips
 /// in RAX, other exits to the host in RCX, instructions in RDX, and those of VMPL0 alone in RSI.
 pub const METER_READ: u64 = 0x4e53_4d00;
+/// Likewise, for the counter whose index is in RCX: its total in RAX, and its name in RCX, RDX and
+/// RSI, padded with zeros. Past the last, the name is empty.
+pub const METER_COUNTER: u64 = METER_READ + 1;
 
 /// What a test program at VMPL1 can ask of a host that colludes, by VMMCALL: the deed is in RAX, its
 /// operands are in RDI and RSI, and its result comes back in RAX. Addresses are guest-physical.
