@@ -61,6 +61,8 @@ impl Run {
         };
         if platform == Platform::Emulator {
             options.extend(["--emulator".into(), format!("meter={meter}")]);
+            // It would spare exits, and no host of an SVSM is known to offer it.
+            options.extend(["--emulator".into(), "hide=pv-eoi".into()]);
         }
         options.extend(["--env".into(), format!("NSGX_METER={meter}")]);
         options
@@ -174,7 +176,7 @@ mod tests {
         assert_eq!(
             run.options(Platform::Emulator).join(" "),
             "--emulator threads=parallel --cpus 2 --emulator=pages=4k \
-             --emulator meter=exits --env NSGX_METER=exits"
+             --emulator meter=exits --emulator hide=pv-eoi --env NSGX_METER=exits"
         );
     }
 

@@ -12,6 +12,7 @@ mod clock;
 mod compacted;
 mod counters;
 mod devices;
+mod eoi;
 mod events;
 mod exits;
 mod ghcb;

@@ -8,6 +8,7 @@ use nsgx_snp_model::host::Quirks;
 
 use crate::clock::{MSR_SYSTEM_TIME, MSR_WALL_CLOCK};
 use crate::counters::Counter;
+use crate::eoi::MSR_EOI_FLAG;
 use crate::events::vector;
 use crate::hardware;
 use crate::paging::{CR0_PG, EFER_LMA, EFER_LME};
@@ -157,6 +158,7 @@ impl Vcpu {
                 self.vmcb.state.tsc_aux = value as u32;
                 svm::write_msr(msr, value & 0xffff_ffff);
             }
+            MSR_EOI_FLAG => self.write_eoi_flag(value)?,
             MSR_WALL_CLOCK => self.write_wall_clock(value)?,
             MSR_SYSTEM_TIME => self.write_system_time(value)?,
             PATCH_LEVEL | HARDWARE_CONFIGURATION | DECODE_CONFIGURATION => {}

@@ -38,6 +38,8 @@ pub struct Plane {
     pub ghcb_msr: u64,
     pub registered_ghcb: Option<u64>,
     pub doorbell: Option<u64>,
+    /// The address of the flag in `eoi`.
+    pub eoi_flag: Option<u64>,
     pub nmi_masked: bool,
     pub has_run_kernel: bool,
     pub msrs: HostMsrs,
@@ -94,6 +96,7 @@ impl Vcpu {
         for entries in 1u64.. {
             self.wait_until_runnable();
             let offered = self.offer_interrupts();
+            let eoi_flag = self.offer_quiet_eoi(offered);
             let roots = self.machine.memory.roots[usize::from(self.vmpl)];
             self.vmcb.nested_root = if self.has_c_bit() { roots.paged.0 } else { roots.unpaged.0 };
             let in_firmware = self.is_in_firmware();
@@ -103,6 +106,9 @@ impl Vcpu {
             self.cpu.in_guest.store(0, Ordering::Release);
             self.count(Counter::EmulatorExit);
             self.settle_interrupts(offered);
+            if let Some(flag) = eoi_flag {
+                self.settle_quiet_eoi(flag);
+            }
             self.handle_exit();
         }
         unreachable!("the count of entries does not run out");

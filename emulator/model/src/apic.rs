@@ -331,6 +331,14 @@ impl Apic {
         self.in_service.set(vector, true);
     }
 
+    /// Whether the host may learn late of the next EOI: it is for the only interrupt that there is,
+    /// which is in service or `offered`, and no device waits for it.
+    pub fn can_end_unseen(&self, offered: Option<u8>) -> bool {
+        let Some(vector) = offered.or(self.in_service.highest()) else { return false };
+        let words = self.requested.0.iter().chain(&self.in_service.0);
+        words.map(|word| word.count_ones()).sum::<u32>() == 1 && !self.level.contains(vector)
+    }
+
     /// When [`Self::advance`] next has something to do.
     pub fn deadline(&self) -> Option<u64> {
         self.deadline

@@ -61,8 +61,8 @@ pub fn page(cpus: u32) -> CpuidPage {
         (0xd, 2, [0x100, 0x240, 0, 0]),
         (0xd, 9, [8, XSAVE_SIZE - 8, 0, 0]),
         (0x4000_0000, 0, [0x4000_0001, kvm(0), kvm(1), kvm(2)]),
-        // Port I/O needs no delays, and there is a stable kvmclock.
-        (0x4000_0001, 0, [bits(&[1, 3, 24]), 0, 0, 0]),
+        // Port I/O needs no delays, there is a stable kvmclock, and EOIs may be paravirtual.
+        (0x4000_0001, 0, [bits(&[1, 3, 6, 24]), 0, 0, 0]),
         (0x8000_0000, 0, vendor(0x8000_001f)),
         (0x8000_0001, 0, [SIGNATURE, 0, extended, 0x2dd3_fbff]),
         (0x8000_0002, 0, brand(0)),

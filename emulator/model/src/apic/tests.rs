@@ -304,3 +304,21 @@ fn the_self_ipi_register_raises_its_vector() {
     set(&mut apic, SELF_IPI, 0xf6, 0);
     assert_eq!(apic.deliverable(), Some(0xf6));
 }
+
+#[test]
+fn an_eoi_may_go_unseen_only_if_no_other_interrupt_and_no_device_waits_for_it() {
+    let mut apic = enabled(0, X2APIC);
+    assert!(!apic.can_end_unseen(None));
+    apic.request(0x40, false);
+    assert!(apic.can_end_unseen(Some(0x40)) && !apic.can_end_unseen(None));
+    take(&mut apic);
+    assert!(apic.can_end_unseen(None));
+    for (next, offered) in [(0x30, None), (0x40, None), (0x50, Some(0x50))] {
+        let mut apic = apic;
+        apic.request(next, false);
+        assert!(!apic.can_end_unseen(offered), "{next:#x}");
+    }
+    set(&mut apic, EOI, 0, 0);
+    apic.request(0x40, true);
+    assert!(!apic.can_end_unseen(Some(0x40)));
+}
