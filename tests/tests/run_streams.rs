@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use nsgx_tests::{Sandbox, Signal, output, text, write_script};
+use nsgx_tests::{Running, Sandbox, Signal, nsgx, output, text, write_script};
 use socket2::SockRef;
 
 #[test]
@@ -43,7 +43,7 @@ fn a_failing_stdin_is_an_error_and_never_an_end() {
 }
 
 /// Runs `yes` with both outputs on a socket that is read only until the program has started.
-fn stall(sandbox: &Sandbox, timeout: &str) -> (nsgx_tests::Running, TcpStream, bool) {
+fn stall(sandbox: &Sandbox, timeout: &str) -> (Running, TcpStream, bool) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let redirect = format!(r#"exec "$@" &>/dev/tcp/127.0.0.1/{port}"#);
@@ -80,6 +80,26 @@ fn a_stalled_reader_does_not_keep_the_run_from_its_timeout() {
     let qemu = vm.children()[0];
     assert_eq!(vm.exit_status(), 124);
     assert!(!is_alive(qemu));
+}
+
+#[test]
+fn a_stalled_reader_does_not_keep_a_full_guest_from_a_signal() {
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.dir().join("disk"), [0; 4096]).unwrap();
+    let mut command = Command::new("sh");
+    let fill =
+        r#"mkfifo pipe; exec 1<>pipe; dd if=/dev/zero of=pipe bs=1 oflag=nonblock; exec "$@""#;
+    command.current_dir(sandbox.dir()).args(["-c", fill, "sh"]).arg(nsgx().get_program());
+    command.args(["run", "--platform=emulator", "--disk=disk", "--net", "--timeout=900"]);
+    let mut vm = Running::start(command.args(["--boot-log=log", "--state"]).arg(sandbox.state()));
+    vm.expect_stderr("SSH port");
+    let has_spoken = || sandbox.dir().join("log").metadata().unwrap().len() > 0;
+    let mut waits = (0..6000).inspect(|_| thread::sleep(Duration::from_millis(100)));
+    assert!(waits.any(|_| has_spoken()), "the firmware printed nothing");
+    vm.signal(Signal::SIGTERM);
+    vm.expect_stderr("shutting the guest down");
+    vm.signal(Signal::SIGTERM);
+    assert_eq!(vm.exit_status(), 128 + Signal::SIGTERM as i32);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use nix::sys::signal::{SigSet, Signal};
 use super::args::{Args, Publish};
 use super::platform::Launch;
 use super::qemu::{self, Qemu, VIRTIO};
-use super::{Exit, POWER_OFF_TIME, STATUS_TIMEOUT, ports, tell, terminal};
+use super::{Exit, POWER_OFF_TIME, STATUS_TIMEOUT, network, ports, stdio, tell, terminal};
 use crate::state::State;
 
 const SSH: u16 = 22;
@@ -32,6 +32,8 @@ const ESCAPE: u8 = 0x1d;
 const SHUTDOWN_TIME: Duration = Duration::from_secs(120);
 /// A guest that is still booting misses the power button, so it is pressed again and again.
 const BUTTON_INTERVAL: Duration = Duration::from_secs(3);
+/// After a signal or the timeout, how long the console's reader has to take the rest.
+const OUTPUT_TIME: Duration = Duration::from_secs(10);
 const QCOW2_MAGIC: [u8; 4] = *b"QFI\xfb";
 
 enum Event {
@@ -66,6 +68,7 @@ pub fn run(
         command.arg("-drive").arg(disk.option());
         command.args(["-device", &format!("virtio-blk-pci,drive=disk,bootindex=0,{VIRTIO}")]);
         command.args(["-netdev", &network(args.net, &published)]);
+        command.args(args.net.then(network::qemu_args).unwrap_or_default());
         command.args(["-device", &format!("virtio-net-pci,netdev=net,romfile=,{VIRTIO}")]);
         command
     };
@@ -76,6 +79,9 @@ pub fn run(
     let log_path = args.boot_log.clone().unwrap_or_else(|| folder.boot_log());
     let log = create(log_path.clone())?;
 
+    if args.net {
+        network::serve(&folder).context("cannot start the guest's network")?;
+    }
     launch.announce(args.platform);
     for Publish { host, .. } in published.iter().filter(|port| port.guest == SSH) {
         tell(&format!("the guest's SSH port is at {host}"));
@@ -91,7 +97,7 @@ pub fn run(
         let output = console.attach(serial, log.try_clone()?)?;
         let end = console.wait(control, deadline)?;
         let failure = qemu.end(POWER_OFF_TIME);
-        let _ = output.join();
+        let end = console.flush(&output, end, deadline);
         let is_reset = matches!(&end, End::Guest(Some(reason)) if reason == "guest-reset");
         if !is_reset || !launch.ended_well() {
             break (end, failure);
@@ -224,11 +230,14 @@ impl Console {
     }
 
     fn relay_input(&self) {
+        let Ok(stdin) = stdio::duplicate(io::stdin()) else { return };
         let (slot, sender, has_escape) =
             (self.serial.clone(), self.sender.clone(), self.raw.is_some());
         thread::spawn(move || {
             let mut buffer = [0; 4096];
-            while let Ok(size @ 1..) = io::stdin().read(&mut buffer) {
+            // A console has no end of file, and the guest is still of use without its input.
+            let warn = |error: &_| tell(&format!("warning: cannot read stdin: {error}"));
+            while let Ok(size @ 1..) = stdio::read_input(&stdin, &mut buffer).inspect_err(warn) {
                 let serial = slot.lock().ok().and_then(|serial| serial.clone());
                 let parts = buffer[..size].split(|&byte| has_escape && byte == ESCAPE);
                 for (index, part) in parts.enumerate() {
@@ -240,6 +249,27 @@ impl Console {
                 }
             }
         });
+    }
+
+    /// Waits for the rest of the output. A stalled reader does not outlast a signal or the timeout.
+    fn flush(
+        &self,
+        output: &thread::JoinHandle<()>,
+        mut end: End,
+        deadline: Option<Instant>,
+    ) -> End {
+        let mut limit = None;
+        while !output.is_finished() && limit.is_none_or(|limit| Instant::now() < limit) {
+            match (self.events.recv_timeout(Duration::from_millis(10)), &end) {
+                (Ok(Event::Signal(signal)), End::Guest(_)) => end = End::Signalled(signal),
+                (_, End::Guest(_)) if deadline.is_some_and(|at| Instant::now() > at) => {
+                    end = End::TimedOut;
+                }
+                (_, End::Guest(_)) => {}
+                _ => limit = limit.or(Some(Instant::now() + OUTPUT_TIME)),
+            }
+        }
+        end
     }
 
     /// Follows one launch on QEMU's control socket, until QEMU has ended or has been told to.
@@ -265,10 +295,7 @@ impl Console {
                 (Ok(Event::Ended(reason)), None) => return Ok(End::Guest(reason)),
                 (Ok(_), Some((signal, _))) => break End::Signalled(signal),
                 (Ok(Event::Signal(signal)), None) => {
-                    let newline = if self.raw.is_some() { "\r" } else { "" };
-                    tell(&format!(
-                        "shutting the guest down; repeat that to cut its power{newline}"
-                    ));
+                    tell("shutting the guest down; repeat that to cut its power");
                     stopping = Some((signal, Instant::now() + SHUTDOWN_TIME));
                 }
                 (Err(_), _) => {}
