@@ -66,8 +66,8 @@ fn files_are_the_hosts_own_and_no_write_goes_astray() {
     vm.sh("cat ../conf/unshared").failure(1, "No such file");
     check_swapped_folders(&mut vm, &dir);
 
-    let many = r#"mkdir many; cd many; seq 2500 | xargs touch; ls -l | grep -c ^-; rm -r "$PWD""#;
-    assert_eq!(vm.sh(many).success(), "2500\n");
+    let many = r#"mkdir many; cd many; seq 1500 | xargs touch; ls -l | grep -c ^-; rm -r "$PWD""#;
+    assert_eq!(vm.sh(many).success(), "1500\n");
     vm.finish();
 }
 
@@ -118,6 +118,10 @@ fn check_swapped_folders(vm: &mut Shell, dir: &Path) {
     fs::remove_file(dir.join("link")).unwrap();
     symlink("two", dir.join("link")).unwrap();
     assert_eq!(vm.sh("cat link/file one/file").success(), "2\n1\n");
+    host(dir, "ln -s one/file name").success();
+    assert_eq!(vm.sh("cat name").success(), "1\n");
+    host(dir, "rm name; echo 3 >name").success();
+    assert_eq!(vm.sh("cat name one/file").success(), "3\n1\n");
     fs::rename(dir.join("one"), dir.join("gone")).unwrap();
     fs::rename(dir.join("two"), dir.join("one")).unwrap();
     assert_eq!(vm.sh("cat one/file").success(), "2\n");

@@ -176,8 +176,10 @@ impl Tree {
 
     /// The owner may come back through a handle of another mode.
     fn open_for_locks(&mut self, handle: &Handle) -> Result<Arc<Descriptor>> {
-        let both = self.open_anew(handle.node, OFlag::O_RDWR);
-        both.or_else(|_| self.open_anew(handle.node, handle.mode))
+        let may_write =
+            handle.mode != OFlag::O_RDONLY || !handle.file.metadata()?.permissions().readonly();
+        let both = may_write.then(|| self.open_anew(handle.node, OFlag::O_RDWR).ok()).flatten();
+        both.map_or_else(|| self.open_anew(handle.node, handle.mode), Ok)
     }
 
     fn claim(&mut self, handle: &Handle) -> Result<Arc<Claim>> {

@@ -25,7 +25,7 @@ use std::thread;
 
 use anyhow::{Result, anyhow};
 use device::{Device, QUEUE_SIZE, TIMER_EVENT};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit};
 pub use options::Options;
 pub use plan::plan;
 pub use rules::{Access, Rules};
@@ -58,9 +58,8 @@ pub fn serve(rules: Rules, folder: &RunFolder) -> Result<()> {
     // The folder's own path could be too long for a socket's address.
     let socket = format!("/proc/self/fd/{}/{SOCKET}", folder.handle.as_raw_fd());
     let mut listener = UnixListener::bind(socket)?.into();
-    // Each file that the guest has open holds a descriptor.
-    let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
+    // Each file that the guest has open holds a descriptor. `Ports` has raised the limit.
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let tree = Tree::new(rules, (limit - SPARE_FDS.min(limit / 4)).try_into()?)?;
 
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());

@@ -219,6 +219,9 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+
     use clap::Parser;
 
     use super::*;
@@ -244,5 +247,22 @@ mod tests {
         for path in ["/proc/self", "/dev/null", "/var/log", "/run"] {
             assert!(!rules.shows(path.as_ref()), "{path}");
         }
+    }
+
+    #[test]
+    fn a_share_in_a_closed_system_folder_opens_only_the_way_to_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        for (path, mode) in [("closed/open/work", 0o755), ("closed", 0o700), ("", 0o755)] {
+            fs::create_dir_all(top.join(path)).unwrap();
+            fs::set_permissions(top.join(path), Permissions::from_mode(mode)).unwrap();
+        }
+        let mut plan = Plan::default();
+        plan.share(&top, Access::Public).unwrap();
+        assert!(!plan.is_shared(&top.join("closed/open/work")));
+        plan.share(&top.join("closed/open/work"), Access::ReadWrite).unwrap();
+        assert!(plan.rules.shows(&top.join("closed/open")));
+        assert!(!plan.rules.shows(&top.join("closed/open/beside")));
+        assert_eq!(plan.rules.access(&top.join("closed")), Access::Passage);
     }
 }

@@ -189,10 +189,10 @@ impl Tree {
             return Err(Errno::EINVAL.into());
         }
         let (parent, name) = (link.place().0, link.place().1.to_owned());
-        let current = self.nodes.file(parent).and_then(|at| Ok(readlinkat(&**at, &*name)?));
-        let target = current
-            .or_else(|_| self.nodes.file(node).and_then(|file| Ok(readlinkat(&**file, c"")?)));
-        Ok(target?.into_vec())
+        match readlinkat(&**self.nodes.file(parent)?, &*name) {
+            Err(Errno::ENOENT | Errno::EINVAL) => Err(Errno::ESTALE.into()),
+            target => Ok(target?.into_vec()),
+        }
     }
 
     /// Makes a name with `make`, which is given the folder and the mode.
@@ -209,6 +209,10 @@ impl Tree {
         let (made, file) = as_owner(true, &[&folder], || {
             Ok((make(&folder, harmless)?, host::step(&folder, name)?))
         })?;
+        // Another VM could have put one in its place.
+        if is_device(&file.metadata()?) {
+            return Err(Errno::EPERM.into());
+        }
         let maker = (maker.uid.into_inner(), maker.gid.into_inner());
         self.owners.adopt(&file, &folder.metadata()?, maker, mode, self.rules.umask)?;
         Ok((self.enter((parent, name), standing, file)?, made))
