@@ -79,9 +79,10 @@ pub fn allow_many_connections() -> Result<()> {
     // The program inherits it. Some close every descriptor up to the soft limit.
     setrlimit(Resource::RLIMIT_NOFILE, 1 << 16, 1 << 20)?;
     let tcp = Path::new("/proc/sys/net/ipv4");
+    // At the last of these Linux drops closed sockets with their data. It becomes half the RAM.
     let pages = fs::read_to_string(tcp.join("tcp_mem"))?;
-    let pages = pages.split_whitespace().map(|n| Ok(format!("{} ", 3 * n.parse::<u64>()?)));
-    fs::write(tcp.join("tcp_mem"), pages.collect::<Result<String>>()?)?;
+    let (thresholds, most) = pages.trim_end().rsplit_once('\t').context("tcp_mem is garbled")?;
+    fs::write(tcp.join("tcp_mem"), format!("{thresholds} {}", 6 * most.parse::<u64>()?))?;
     // A closed socket keeps what it has not sent, however many and slow the clients are.
     fs::write(tcp.join("tcp_max_orphans"), "65536")?;
     fs::write(tcp.join("tcp_orphan_retries"), "100")?;

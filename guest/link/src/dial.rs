@@ -60,8 +60,8 @@ impl Target {
         self.patience = None;
     }
 
-    /// Serves the first client, unless it has to wait.
-    pub(crate) fn dial(&mut self) -> Option<(u64, Outcome)> {
+    /// Serves the first client, unless it has to wait. `buffer` bounds the kernel's buffers.
+    pub(crate) fn dial(&mut self, buffer: Option<usize>) -> Option<(u64, Outcome)> {
         if self.waiting.is_empty() {
             (self.attempt, self.paused_until) = (None, None);
             return None;
@@ -69,7 +69,7 @@ impl Target {
         if self.paused_until.is_some_and(|until| Instant::now() < until) {
             return None;
         }
-        let Some(outcome) = self.try_addresses() else {
+        let Some(outcome) = self.try_addresses(buffer) else {
             self.paused_until = Some(Instant::now() + self.pause);
             self.pause = LONGEST_PAUSE.min(self.pause * 2);
             return None;
@@ -78,7 +78,7 @@ impl Target {
         Some((self.waiting.pop_first()?, outcome))
     }
 
-    fn try_addresses(&mut self) -> Option<Outcome> {
+    fn try_addresses(&mut self, buffer: Option<usize>) -> Option<Outcome> {
         if let Some(outcome @ (Outcome::Connected(_) | Outcome::Failed(..))) =
             self.attempt.take().map(check)
         {
@@ -89,7 +89,7 @@ impl Target {
             let address = self.addresses[index];
             let is_local = self.addresses.len() > 1 || address.ip().is_loopback();
             // On loopback, the answer is usually there when the call returns.
-            match connect(address).map_or(Outcome::Refused, check) {
+            match connect(address, buffer).map_or(Outcome::Refused, check) {
                 Outcome::Refused => {}
                 Outcome::Connecting(socket) if is_local => {
                     self.attempt = Some(socket);
@@ -106,9 +106,13 @@ impl Target {
     }
 }
 
-fn connect(address: SocketAddr) -> io::Result<Socket> {
+fn connect(address: SocketAddr, buffer: Option<usize>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     stream::prepare(&socket)?;
+    if let Some(size) = buffer {
+        socket.set_recv_buffer_size(size)?;
+        socket.set_send_buffer_size(size)?;
+    }
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(Errno::EINPROGRESS as i32) => Err(error),
         _ => Ok(socket),

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use crate::dial::{Outcome, Target};
 use crate::listen::Listener;
 use crate::stream::{self, Step, Stream};
-use crate::wire::{Frame, Inbox, Kind, Outbox, broken};
+use crate::wire::{CHUNK, Frame, Inbox, Kind, Outbox, broken};
 
 /// Streams have the tokens below these.
 const LISTENERS: Token = Token(usize::MAX - 2);
@@ -346,7 +346,7 @@ impl Relay {
         self.listeners.clear();
         self.targets.values_mut().for_each(Target::stop_waiting);
         for id in self.streams.ids() {
-            self.streams.wake(id).into_iter().for_each(Stream::discard);
+            self.streams.wake(id).into_iter().for_each(Stream::outlive_program);
         }
         (self.is_closing, self.last_message) = (true, Some(last_message));
     }
@@ -372,9 +372,13 @@ impl Relay {
     }
 
     fn dial(&mut self) -> bool {
+        // However short of memory it is, Linux lets a server queue half the window that it was
+        // offered. For a crowd, that would be more than a guest has.
+        let window = stream::window(self.streams.open.len());
+        let buffer = (self.side == Side::Guest && window < CHUNK).then_some(window);
         let mut has_more = false;
         for target in self.targets.values_mut() {
-            for (id, outcome) in std::iter::from_fn(|| target.dial()).take(TURN) {
+            for (id, outcome) in std::iter::from_fn(|| target.dial(buffer)).take(TURN) {
                 let Some(stream) = self.streams.wake(id) else { continue };
                 let (socket, is_connected) = match outcome {
                     Outcome::Connected(socket) => (Some(socket), true),

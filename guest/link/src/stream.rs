@@ -10,7 +10,7 @@ use std::time::Duration;
 use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry};
-use socket2::{SockRef, Socket};
+use socket2::{SockRef, Socket, TcpKeepalive};
 
 use crate::relay::token;
 use crate::wire::{CHUNK, Kind, Outbox, broken};
@@ -19,6 +19,7 @@ use crate::wire::{CHUNK, Kind, Outbox, broken};
 pub const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 512 << 10;
 const SHARED_WINDOW: usize = 4 << 20;
+const PROBE_TIME: Duration = Duration::from_secs(15);
 
 /// Each stream's window while there are this many. A window can't be taken back, so the streams
 /// hold at most the sum of this over every count: under 70 MiB for 12,000.
@@ -147,7 +148,16 @@ impl Stream {
         self.discard();
     }
 
-    pub fn discard(&mut self) {
+    /// Nobody reads it any more, and the other socket has been closed. Linux may drop such a
+    /// socket without a word, so we ask now and then.
+    pub fn outlive_program(&mut self) {
+        self.discard();
+        if let Some(socket) = self.socket() {
+            let _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_TIME));
+        }
+    }
+
+    fn discard(&mut self) {
         (self.sink, self.pending) = (Sink::Discarding, VecDeque::new());
     }
 
