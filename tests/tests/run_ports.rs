@@ -7,12 +7,15 @@ use std::thread;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nsgx_tests::{Sandbox, Shell, bulk_data, free_port, nsgx, output, skip};
+use nsgx_tests::{
+    Sandbox, Shell, Signal, bulk_data, free_port, nsgx, output, skip, skip_test, text, write_script,
+};
 use socket2::SockRef;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(600));
 /// The limit that the manual states.
 const MOST_CLIENTS: usize = 12_000;
+const TOO_FEW_DESCRIPTORS: &str = "the hard limit on descriptors is below 19,200";
 
 /// Waits for nsgx to listen, which it does before the boot.
 fn connect(port: u16) -> TcpStream {
@@ -196,13 +199,17 @@ fn check_quote_fairness(vm: &mut Shell, echo: u16) {
     assert_eq!(exchange(echo, b"alive"), b"alive");
 }
 
+fn allow_a_crowd() -> bool {
+    let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, limit, limit).unwrap();
+    limit >= 19_200
+}
+
 /// The server answers nobody until it has them all.
 fn check_crowd(vm: &mut Shell, port: u16, count: usize) {
-    let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    if limit < 19_200 {
-        return skip("12,000 clients at once", "the hard limit on descriptors is below 19,200");
+    if !allow_a_crowd() {
+        return skip("12,000 clients at once", TOO_FEW_DESCRIPTORS);
     }
-    setrlimit(Resource::RLIMIT_NOFILE, limit, limit).unwrap();
     let code = format!(
         "accept $clients[$_], $server or die $! for 1 .. {count}; shift @clients;
         for (@clients) {{ sysread $_, $data, 99; syswrite $_, $data; close $_ }}"
@@ -216,6 +223,51 @@ fn check_crowd(vm: &mut Shell, port: u16, count: usize) {
     for (number, client) in clients.into_iter().enumerate() {
         assert_eq!(read_all(client).unwrap(), number.to_string().as_bytes());
     }
+}
+
+/// The server writes what it can to each client without waiting, closes those that have it all,
+/// and then does the same for the rest.
+#[test]
+#[ignore = "it takes minutes; run `make test-crowd`"]
+fn a_crowd_gets_answers_that_together_exceed_the_guests_memory() {
+    const COUNT: usize = 10_000;
+    const SIZE: usize = 50_000;
+    if !allow_a_crowd() {
+        return skip_test(TOO_FEW_DESCRIPTORS);
+    }
+    let (sandbox, port) = (Sandbox::on_any_platform(), free_port());
+    let code = format!(
+        r#"accept $clients[$_], $server or die $! for 1 .. {COUNT}; $answer = "x" x {SIZE};
+        for $flags (MSG_DONTWAIT, 0) {{ for (grep $sent[$_] < {SIZE}, 1 .. {COUNT}) {{
+            $sent[$_] += send $clients[$_], substr($answer, $sent[$_]), $flags;
+            close $clients[$_] if $sent[$_] == {SIZE} }} }}"#
+    );
+    let run = sandbox.run(&["--publish", &format!("{port}:9000"), "--timeout", "1800"]);
+    let vm = run.start(&["sh", "-c", &server("127.0.0.1:9000", &code)]);
+    let clients: Vec<_> = (0..COUNT).map(|_| connect(port)).collect();
+    for client in clients {
+        assert_eq!(read_all(client).unwrap().len(), SIZE);
+    }
+    vm.wait().success();
+}
+
+#[test]
+fn few_descriptors_lower_the_limit_and_a_killed_nsgx_resets_its_clients() {
+    let (sandbox, port) = (Sandbox::new(), free_port());
+    let qemu = text(sandbox.path("qemu"));
+    write_script(&qemu, "#!/bin/sh\nexec sleep 600\n");
+    let run = sandbox.run(&["--qemu", &qemu, "--publish", &format!("{port}:80")]);
+    let vm = run.under(&["sh", "-c", r#"ulimit -n 512; exec "$@""#, "sh"]).start(&["true"]);
+    let clients: Vec<_> = (0..320).map(|_| connect(port)).collect();
+    assert_turned_away(port);
+    let ending = |client: &TcpStream| client.peek(&mut [0]).unwrap_err().kind();
+    for client in &clients {
+        client.set_nonblocking(true).unwrap();
+        assert_eq!(ending(client), ErrorKind::WouldBlock);
+        client.set_nonblocking(false).unwrap();
+    }
+    vm.signal(Signal::SIGKILL);
+    assert!(clients.iter().all(|client| ending(client) == ErrorKind::ConnectionReset));
 }
 
 #[test]

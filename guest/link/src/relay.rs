@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use crate::dial::{Outcome, Target};
 use crate::listen::Listener;
 use crate::stream::{self, Step, Stream};
-use crate::wire::{CHUNK, Frame, Inbox, Kind, Outbox, broken};
+use crate::wire::{CHUNK, Frame, Inbox, Kind, Outbox, broken, widen};
 
 /// Streams have the tokens below these.
 const LISTENERS: Token = Token(usize::MAX - 2);
@@ -178,7 +178,7 @@ impl Relay {
             port_is_readable: true,
             port_is_full: false,
             inbox: Inbox::new(side == Side::Host),
-            outbox: Outbox::default(),
+            outbox: Outbox::new(side == Side::Guest),
             streams: Streams::default(),
             listeners: Vec::new(),
             targets: BTreeMap::new(),
@@ -205,6 +205,7 @@ impl Relay {
 
     fn add_pipe(&mut self, id: u64, mut stream: Stream, pipe: OwnedFd) -> io::Result<()> {
         set_nonblocking(&pipe)?;
+        widen(&pipe);
         stream.attach(pipe, true, self.poll.registry())?;
         self.streams.insert(id, stream);
         Ok(())
@@ -371,10 +372,15 @@ impl Relay {
         self.listeners.iter().any(|listener| listener.is_ready)
     }
 
+    fn window(&self) -> usize {
+        let window = stream::window(self.streams.open.len());
+        if self.side == Side::Guest { window.min(stream::MAX_GUEST_WINDOW) } else { window }
+    }
+
     fn dial(&mut self) -> bool {
         // However short of memory it is, Linux lets a server queue half the window that it was
         // offered. For a crowd, that would be more than a guest has.
-        let window = stream::window(self.streams.open.len());
+        let window = self.window();
         let buffer = (self.side == Side::Guest && window < CHUNK).then_some(window);
         let mut has_more = false;
         for target in self.targets.values_mut() {
@@ -402,11 +408,11 @@ impl Relay {
 
     /// Gives streams their turns until they are idle or there is a batch to send.
     fn advance(&mut self) {
+        let window = self.window();
         // Closing a socket that has unread data would reset it, so with nobody to send that to,
         // it is still read.
         let mut bin = Outbox::default();
         let out = if self.is_alone { &mut bin } else { &mut self.outbox };
-        let window = stream::window(self.streams.open.len());
         while !out.is_full()
             && let Some(id) = self.streams.queue.pop_front()
         {

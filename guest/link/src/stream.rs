@@ -17,12 +17,14 @@ use crate::wire::{CHUNK, Kind, Outbox, broken};
 
 /// What a sender may send before it has heard from the receiver.
 pub const MIN_WINDOW: usize = 4 << 10;
-const MAX_WINDOW: usize = 512 << 10;
+const MAX_WINDOW: usize = 1 << 20;
+/// Half of what the guest's port can receive. Once that is full, each 4 KiB read costs a kick.
+pub const MAX_GUEST_WINDOW: usize = 256 << 10;
 const SHARED_WINDOW: usize = 4 << 20;
 const PROBE_TIME: Duration = Duration::from_secs(15);
 
 /// Each stream's window while there are this many. A window can't be taken back, so the streams
-/// hold at most the sum of this over every count: under 70 MiB for 12,000.
+/// hold at most the sum of this over every count: under 72 MiB for 12,000.
 pub fn window(streams: usize) -> usize {
     (SHARED_WINDOW / streams.max(1)).clamp(MIN_WINDOW, MAX_WINDOW)
 }

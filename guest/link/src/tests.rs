@@ -214,7 +214,7 @@ fn what_a_program_sent_as_it_ended_reaches_the_hosts_server() {
 
 #[test]
 fn the_windows_of_the_most_streams_fit_a_small_guest() {
-    assert!((1..=MAX_CONNECTIONS).map(window).sum::<usize>() < 70 << 20);
+    assert!((1..=MAX_CONNECTIONS).map(window).sum::<usize>() < 72 << 20);
 }
 
 /// The host's end, with one target that nobody serves, and the guest's socket.

@@ -3,13 +3,18 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+
+use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 
 /// A kind, a value and a stream: 4, 4 and 8 bytes.
 const HEADER: usize = 16;
-/// With its header, a chunk fills two of the port's 32 KiB writes.
-pub const CHUNK: usize = 64 * 1024 - HEADER;
+/// The most that a stream sends in one turn.
+pub const CHUNK: usize = 64 * 1024;
 /// How much is gathered before it must be written, and how much is read at once.
-const BATCH: usize = 128 * 1024;
+pub const BATCH: usize = 256 * 1024;
+/// The most that one `write` to the guest's port takes.
+const PORT_WRITE: usize = 32 * 1024;
 /// Above Linux's limit on a program's arguments and environment.
 const MAX_MESSAGE: usize = 8 << 20;
 
@@ -48,14 +53,44 @@ pub fn header(kind: Kind, stream: u64, value: usize) -> [u8; HEADER] {
     (kind as u128 | u128::from(value) << 32 | u128::from(stream) << 64).to_le_bytes()
 }
 
+/// A pipe to the guest's port. Each transfer to the port costs a kick and an interrupt, and a
+/// splice is one transfer whatever its size.
+struct Funnel(OwnedFd, File);
+
+impl Funnel {
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = nix::unistd::pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)?;
+        widen(&writer);
+        Ok(Self(reader, writer.into()))
+    }
+
+    /// Returns how much the port took, and the funnel if nothing is left in it.
+    fn pour(mut self, bytes: &[u8], port: &File) -> (usize, Option<Self>) {
+        let Ok(size) = self.1.write(bytes) else { return (0, None) };
+        let taken = splice(&self.0, None, port, None, size, SpliceFFlags::empty()).unwrap_or(0);
+        (taken, (taken == size).then_some(self))
+    }
+}
+
+/// Lets a pipe hold a batch, if it may.
+pub fn widen(pipe: &OwnedFd) {
+    let _ = i32::try_from(2 * BATCH).map(|size| fcntl(pipe, FcntlArg::F_SETPIPE_SZ(size)));
+}
+
 #[derive(Default)]
 pub struct Outbox {
+    has_funnel: bool,
+    funnel: Option<Funnel>,
     bytes: Vec<u8>,
     start: usize,
     end: usize,
 }
 
 impl Outbox {
+    pub fn new(is_guests: bool) -> Self {
+        Self { has_funnel: is_guests, ..Self::default() }
+    }
+
     fn room(&mut self, size: usize) -> &mut [u8] {
         if self.bytes.len() < self.end + size {
             self.bytes.resize(self.end + size, 0);
@@ -108,6 +143,14 @@ impl Outbox {
 
     /// Writes as much as the port takes.
     pub fn flush(&mut self, mut port: &File) {
+        if self.has_funnel
+            && self.end - self.start > PORT_WRITE
+            && let Some(funnel) = self.funnel.take().or_else(|| Funnel::new().ok())
+        {
+            let taken;
+            (taken, self.funnel) = funnel.pour(&self.bytes[self.start..self.end], port);
+            self.start += taken;
+        }
         while self.start < self.end {
             match port.write(&self.bytes[self.start..self.end]) {
                 Ok(size) => self.start += size,

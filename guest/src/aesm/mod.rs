@@ -6,11 +6,10 @@ mod messages;
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use socket2::Socket;
 
 use crate::server::{Protocol, Reply};
@@ -28,12 +27,6 @@ pub fn listen() -> io::Result<(Socket, Protocol)> {
     let path = socket();
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
-    // Clients look under /var/run. A /var that is the host's has its own link.
-    if statfs("/var").is_ok_and(|var| var.filesystem_type() == TMPFS_MAGIC)
-        && fs::symlink_metadata("/var/run").is_err()
-    {
-        symlink("/run", "/var/run")?;
-    }
     Ok((listener.into(), reply))
 }
 
