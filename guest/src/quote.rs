@@ -2,7 +2,7 @@
 //! protocol. Nobody need trust it: the monitor checks the report, and the verifier the rest.
 
 use std::io::{self, ErrorKind};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Mutex;
 
 use nsgx_abi::evidence::{self, Evidence};
@@ -39,7 +39,10 @@ struct Header {
 }
 
 pub fn listen() -> io::Result<(Socket, Protocol)> {
-    Ok((nsgx_link::listen((Ipv4Addr::LOCALHOST, nsgx_link::QUOTE_PORT).into())?.into(), reply))
+    let listener = Socket::from(TcpListener::bind((Ipv4Addr::LOCALHOST, nsgx_link::QUOTE_PORT))?);
+    // The longest backlog that Linux allows.
+    listener.listen(i32::MAX)?;
+    Ok((listener, reply))
 }
 
 fn reply(request: &[u8]) -> Reply {

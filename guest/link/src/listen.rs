@@ -10,11 +10,12 @@ use socket2::{Socket, Type};
 
 use crate::stream;
 
-/// A non-blocking listener with the longest backlog that Linux allows.
+/// A listener for a relay, with the longest backlog that Linux allows.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(socket2::Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
+    stream::prepare(&socket)?;
     socket.bind(&address.into())?;
     socket.listen(i32::MAX)?;
     Ok(socket.into())
@@ -32,9 +33,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(listener: TcpListener, port: u16) -> io::Result<Self> {
-        let socket = Socket::from(listener);
-        stream::prepare(&socket)?;
-        let socket = mio::net::TcpListener::from_std(socket.into());
+        let socket = mio::net::TcpListener::from_std(listener);
         Ok(Self { socket, port, is_ready: true, spare: Some(File::open("/")?) })
     }
 

@@ -1,5 +1,5 @@
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Condvar, Mutex};
@@ -10,7 +10,7 @@ use super::*;
 
 /// A server to which the last byte of a client's address is its user.
 fn serve(protocol: Protocol, memory: usize) -> (Running, SocketAddr) {
-    let listener = nsgx_link::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let address = listener.local_addr().unwrap();
     let identify: fn(&Socket) -> UserId =
         |socket| Some(socket.peer_addr().ok()?.as_socket_ipv4()?.ip().octets()[3].into());
