@@ -14,8 +14,8 @@ const RAM_FOR_LINUX: u64 = 128 * MIB;
 const RAM_FOR_A_CPU: u64 = 2 * MIB;
 /// OVMF validates, and so touches, all RAM below 4 GiB.
 const LOW_RAM: u64 = 2048 * MIB;
-/// Linux fills in 64 bytes for each page of the rest.
-const RAM_PER_BYTE_TOUCHED: u64 = 64;
+/// Of the rest, Linux fills a 64th with its `struct page`s, and a 16th with bounce buffers up to this.
+const MOST_BOUNCE_BUFFERS: u64 = 1024 * MIB;
 const QEMU_ITSELF: u64 = 128 * MIB;
 
 pub fn choose(cpus: u32, memory: Option<u64>, epc: u64, epc_max: Option<u64>) -> Result<Sizes> {
@@ -43,7 +43,8 @@ pub fn choose(cpus: u32, memory: Option<u64>, epc: u64, epc_max: Option<u64>) ->
 
 /// Or the host's kernel would kill QEMU, or some other process, in the middle of the boot.
 pub fn ensure_fit(sizes: &Sizes, host_bytes: Option<u64>) -> Result<()> {
-    let ram = sizes.memory.min(LOW_RAM) + sizes.memory / RAM_PER_BYTE_TOUCHED;
+    let high = sizes.memory.saturating_sub(LOW_RAM);
+    let ram = sizes.memory - high + high / 64 + (high / 16).min(MOST_BOUNCE_BUFFERS);
     let (monitor, host) = (sizes.monitor_bytes()?, host_bytes.unwrap_or(u64::MAX));
     let needed = QEMU_ITSELF + ram + monitor;
     let cure = match sizes.epc > ram {
@@ -52,7 +53,7 @@ pub fn ensure_fit(sizes: &Sizes, host_bytes: Option<u64>) -> Result<()> {
     };
     ensure!(
         needed <= host,
-        "this VM fills {}M of the host's memory as it boots, and the host allows {}M; {cure}",
+        "this VM fills at least {}M of memory as it boots, and the host allows {}M; {cure}",
         needed.div_ceil(MIB),
         host / MIB
     );
