@@ -11,7 +11,8 @@ pub fn markdown(results: &Results, platform: Platform, notes: &[String]) -> Stri
         Platform::Snp => "Cycles are measured, on SEV-SNP hardware.".into(),
         Platform::Emulator => format!(
             "Counted on the emulator. Cycles and their ratios are modelled, not measured: \
-             instructions + {} × round trips + {} × other exits.",
+             instructions + {} × round trips + {} × other exits. `run`, `io` and `verifier` are \
+             timed on this machine.",
             full(ROUND_TRIP_CYCLES),
             full(OTHER_EXIT_CYCLES)
         ),
