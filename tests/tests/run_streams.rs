@@ -25,6 +25,17 @@ fn one_output_keeps_its_order_nohups_stdin_fails_and_a_lack_of_memory_is_named()
 }
 
 #[test]
+fn a_lack_of_memory_that_stops_the_guest_is_named() {
+    let sandbox = Sandbox::new();
+    let qemu = text(sandbox.path("qemu"));
+    write_script(
+        &qemu,
+        "#!/bin/sh\necho '[    9.358771] Out of memory and no killable processes'\n",
+    );
+    sandbox.run(&["--qemu", &qemu]).output(&["true"]).failure(125, "raise --memory");
+}
+
+#[test]
 fn a_failing_stdin_is_an_error_and_never_an_end() {
     let sandbox = Sandbox::on_any_platform();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

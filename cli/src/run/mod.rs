@@ -95,6 +95,9 @@ fn run(args: &Args) -> Result<u8> {
     let is_ending = is_powering_off || matches!(end, End::Lost);
     let qemu_failure = qemu.end(if is_ending { POWER_OFF_TIME } else { Duration::ZERO });
     launch.finish_log(&log_path);
+    if driver_counters.is_none() && ran_out_of_memory(&log_path) {
+        tell("the guest ran out of memory; raise --memory");
+    }
     if let Some(file) = stats {
         launch.write_stats(file, &driver_counters.unwrap_or_default())?;
     }
@@ -108,18 +111,15 @@ fn run(args: &Args) -> Result<u8> {
         }
         End::Failed { status, cause } if status != STATUS_FAILED => bail!(Exit(status, cause)),
         End::Failed { cause, .. } => cause,
-        End::Lost if ran_out_of_memory(&log_path) => {
-            "the guest ran out of memory, and Linux stopped; raise --memory".into()
-        }
         End::Lost => launch.explain(qemu_failure),
     };
     folder.keep_log = true;
     bail!("{cause}\nnsgx: the boot log is {}", log_path.display())
 }
 
-/// Whether Linux panicked with no process left to kill, as when files in memory have taken it all.
+/// For a guest that could not say so itself, as when files in memory have taken it all.
 fn ran_out_of_memory(boot_log: &Path) -> bool {
     // The user may have named a terminal or a pipe.
     let log = boot_log.is_file().then(|| std::fs::read(boot_log).ok()).flatten();
-    String::from_utf8_lossy(&log.unwrap_or_default()).contains("System is deadlocked on memory")
+    String::from_utf8_lossy(&log.unwrap_or_default()).contains("] Out of memory")
 }
