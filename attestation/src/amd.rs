@@ -1,12 +1,11 @@
-//! AMD's products, their roots, and the numbers and flags that depend on them (VCEK
-//! specification, 57230; firmware ABI, 56860).
+//! AMD's products, and the numbers and flags that depend on them (VCEK specification,
+//! 57230; firmware ABI, 56860).
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Hex;
 use crate::error::{Error, Result, escaped, unreadable};
 
 /// A generation of processors with a root key of its own.
@@ -24,19 +23,7 @@ pub enum Product {
     Turin,
 }
 
-/// The SHA-256 of each ARK's DER SubjectPublicKeyInfo.
-const ROOTS: [(Product, &str); 3] = [
-    (Product::Milan, "9f056bee44377e29308cb5ffa895bdfb62d18881fa6bed8d6f075b0204089cb9"),
-    (Product::Genoa, "429a69c9422aa258ee4d8db5fcda9c6470ef15f8cd5a9cebd6cbc7d90b863831"),
-    (Product::Turin, "4f125410563a2ab9a50356f9243f6fe0b6f73de98603f53f90339c70e9d7ad08"),
-];
-
 impl Product {
-    pub(crate) fn of_root(key_digest: &Hex<32>) -> Option<Self> {
-        let digest = key_digest.to_string();
-        ROOTS.iter().find(|(_, pin)| *pin == digest).map(|&(product, _)| product)
-    }
-
     pub(crate) fn of_cpu(family: u8, model: u8) -> Option<Self> {
         match (family, model >> 4) {
             (0x19, 0) => Some(Self::Milan),
@@ -137,6 +124,12 @@ impl MinTcb {
     /// The components that are set, by name.
     pub(crate) fn named(self) -> impl Iterator<Item = (&'static str, u8)> {
         Self::NAMES.into_iter().zip(self.values()).filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// The components of `tcb` that this names.
+    pub(crate) fn found_in(self, tcb: Tcb) -> Self {
+        let (wanted, found) = (self.values(), tcb.as_minimum().values());
+        Self::of(std::array::from_fn(|at| wanted[at].map(|_| found[at].unwrap_or(0))))
     }
 
     /// A component that the product lacks counts as zero.
@@ -257,6 +250,8 @@ flags! {
         CiphertextHiding = 4 "ciphertext-hiding",
         /// The firmware has found no aliased memory.
         AliasCheck = 5 "alias-check",
+        /// The IOMMU can't be made to write to guests' memory.
+        IommuWriteSafe = 6 "iommu-write-safe",
         /// Trusted I/O is on.
         Tio = 7 "tio",
     }

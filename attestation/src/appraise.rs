@@ -2,15 +2,21 @@
 
 use std::fmt::Display;
 
-use crate::{Check, Claims, GuestPolicyFlag, Hex, Outcome, Policy, SnpClaims};
+use crate::crl::REVOCATION;
+use crate::error::escaped;
+use crate::{Check, Claims, EnclaveClaims, GuestPolicyFlag, Hex, Outcome, Policy};
+use crate::{ReportData, SnpClaims};
+
+/// The VMPL of a report that the host asked for, with SNP_HV_REPORT_REQ.
+const HOST: u32 = u32::MAX;
 
 pub(crate) fn require_crl(policy: &Policy, checks: &mut [Check]) {
     let unchecked = |check: &&mut Check| {
-        policy.require_crl && check.name == "revocation" && check.outcome == Outcome::NotChecked
+        policy.require_crl && check.name == REVOCATION && check.outcome == Outcome::NotChecked
     };
     if let Some(check) = checks.iter_mut().find(unchecked) {
         *check = Check::failed(check.name, &check.found, "one, as the policy has require-crl")
-            .advise("Pass it with --crl");
+            .advise("Pass it with --crl, or pass --fetch. The host's own list does not count");
     }
 }
 
@@ -20,14 +26,11 @@ pub(crate) fn vm(policy: &Policy, claims: &Claims) -> Vec<Check> {
     let is_evidence = claims.enclave.is_some();
     let name = if is_evidence { "monitor" } else { "measurement" };
     let guest = &snp.guest_policy_flags;
-    let allowed = |name, flag: GuestPolicyFlag, allow: bool, advice| {
-        let found = if guest.contains(&flag) { "on" } else { "off" };
-        let wanted = if allow { "either" } else { "off" };
-        Check::new(name, allow || !guest.contains(&flag), found, wanted).advise(advice)
-    };
     let checks = [
+        requester(snp),
         among("product", snp.product, &policy.product),
         among("signing-key", snp.signing_key, policy.signing_key.as_slice()),
+        cloud_provider(policy, snp),
         among("chip-id", snp.chip_id, &policy.chip_id),
         Some(tcb(policy, snp)),
         flags("require-platform", &snp.platform_flags, &policy.require_platform, true),
@@ -35,13 +38,13 @@ pub(crate) fn vm(policy: &Policy, claims: &Claims) -> Vec<Check> {
         mitigations(policy, snp),
         Some(allowed(
             "debug-vm",
-            GuestPolicyFlag::Debug,
+            guest.contains(&GuestPolicyFlag::Debug),
             policy.allow_debug_vm,
             "The host can read this VM's memory; --allow-debug-vm accepts that",
         )),
         Some(allowed(
             "migration-agent",
-            GuestPolicyFlag::MigrationAgent,
+            guest.contains(&GuestPolicyFlag::MigrationAgent),
             policy.allow_migration_agent,
             "An agent can export this VM's memory; --allow-migration-agent accepts that",
         )),
@@ -67,16 +70,15 @@ pub(crate) fn vm(policy: &Policy, claims: &Claims) -> Vec<Check> {
     checks.into_iter().flatten().collect()
 }
 
-/// The conditions on the enclave, if there is one.
-pub(crate) fn enclave(policy: &Policy, claims: &Claims) -> Vec<Check> {
-    let Some(enclave) = &claims.enclave else { return Vec::new() };
-    let allow = policy.allow_debug_enclave;
-    let found = if enclave.debug { "on" } else { "off" };
-    let wanted = if allow { "either" } else { "off" };
-    let debug = Check::new("debug-enclave", allow || !enclave.debug, found, wanted)
-        .advise("The guest's kernel can read this enclave; --allow-debug-enclave accepts that");
+/// The conditions on the enclave.
+pub(crate) fn enclave(policy: &Policy, enclave: &EnclaveClaims) -> Vec<Check> {
     let checks = [
-        Some(debug),
+        Some(allowed(
+            "debug-enclave",
+            enclave.debug,
+            policy.allow_debug_enclave,
+            "The guest's kernel can read this enclave; --allow-debug-enclave accepts that",
+        )),
         Some(listed("mrenclave", enclave.mrenclave, &policy.mrenclave)),
         Some(listed("mrsigner", enclave.mrsigner, &policy.mrsigner)),
         equal("isv-prod-id", enclave.isv_prod_id, policy.isv_prod_id),
@@ -89,10 +91,19 @@ pub(crate) fn enclave(policy: &Policy, claims: &Claims) -> Vec<Check> {
     checks.into_iter().flatten().collect()
 }
 
-pub(crate) fn report_data(policy: &Policy, claims: &Claims) -> Vec<Check> {
-    let found = claims.enclave.as_ref().map_or(claims.snp.report_data, |inner| inner.report_data);
+/// Something dangerous, which must be off unless the policy allows it.
+pub(crate) fn allowed(name: &'static str, is_on: bool, allow: bool, advice: &str) -> Check {
+    let (found, wanted) = (if is_on { "on" } else { "off" }, if allow { "either" } else { "off" });
+    Check::new(name, allow || !is_on, found, wanted).advise(advice)
+}
+
+pub(crate) fn report_data(
+    policy: &Policy,
+    found: Hex<64>,
+    tls_binding: Option<ReportData>,
+) -> Vec<Check> {
     let stated = policy.report_data.map(|data| data.0);
-    let Some(binding) = claims.tls_binding else {
+    let Some(binding) = tls_binding else {
         return vec![listed("report-data", found, stated.as_slice())];
     };
     let bound = Check::new("tls-key", found == binding.0, found, binding.0)
@@ -100,15 +111,25 @@ pub(crate) fn report_data(policy: &Policy, claims: &Claims) -> Vec<Check> {
     [bound].into_iter().chain(equal("report-data", found, stated)).collect()
 }
 
-/// The host can launch under old firmware, or go back to the committed one, and still have a
-/// recent key sign.
+/// No policy accepts such a report: it says nothing that the guest said, and is never fresh.
+fn requester(snp: &SnpClaims) -> Option<Check> {
+    (snp.vmpl == HOST).then(|| {
+        let found = format!("a report that the host asked for (VMPL {HOST:#x})");
+        Check::failed("report-requester", found, "one that the guest asked for")
+            .advise("The guest had no part in it; get a report from inside the VM")
+    })
+}
+
+fn cloud_provider(policy: &Policy, snp: &SnpClaims) -> Option<Check> {
+    let (name, found) = ("cloud-provider", snp.cloud_provider.as_ref());
+    let named: Vec<_> = policy.cloud_provider.iter().map(|name| escaped(name)).collect();
+    among(name, found, &named.iter().collect::<Vec<_>>())
+        .or_else(|| found.map(|provider| Check::skipped(name, provider)))
+}
+
 fn tcb(policy: &Policy, snp: &SnpClaims) -> Check {
     let Some(minimum) = policy.min_tcb else { return Check::skipped("min-tcb", snp.reported_tcb) };
-    let all = [
-        ("reported", snp.reported_tcb),
-        ("committed", snp.committed_tcb),
-        ("launch", snp.launch_tcb),
-    ];
+    let all = snp.tcbs();
     let low = all.into_iter().find(|&(_, tcb)| !minimum.is_met_by(tcb));
     let (which, tcb) = low.unwrap_or(all[0]);
     Check::new(
@@ -121,12 +142,7 @@ fn tcb(policy: &Policy, snp: &SnpClaims) -> Check {
 
 fn mitigations(policy: &Policy, snp: &SnpClaims) -> Option<Check> {
     let wanted = policy.require_mitigations?;
-    let (found, bits) = match (snp.launch_mitigations, snp.current_mitigations) {
-        (Some(launch), Some(now)) => {
-            (format!("{launch:#x} at launch and {now:#x} now"), launch & now)
-        }
-        _ => (format!("none in a version {} report", snp.report_version), 0),
-    };
+    let (bits, found) = snp.mitigations();
     Some(Check::new("require-mitigations", wanted & !bits == 0, found, format!("bits {wanted:#x}")))
 }
 

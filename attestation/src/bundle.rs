@@ -1,50 +1,74 @@
-//! Finds the certificates and revocation lists in a file: DER, PEM or the host's GUID table.
+//! The certificates and revocation lists of a file, and their binary forms: DER, and the host's
+//! GUID table.
 
-use nsgx_abi::snp::certificates::{ARK, ASK, Entry, VCEK, VLEK};
+use nsgx_abi::snp::certificates::{ARK, ASK, CRL, Entry, VCEK, VLEK};
 use x509_cert::der::{Reader, SliceReader};
 use zerocopy::FromBytes;
 
-use crate::error::{Result, escaped, unreadable};
-use crate::input;
-use crate::x509::{Certificate, Crl};
+use crate::crl::Crl;
+use crate::error::{Result, unreadable};
+use crate::forms::Content;
+use crate::input::{self, Pem};
+use crate::report::is_zero;
+use crate::x509::Certificate;
 
-const CERTIFICATE_GUIDS: [[u8; 16]; 4] = [VCEK, VLEK, ASK, ARK];
-/// The tag of the SEQUENCE that a DER file is.
-const SEQUENCE: u8 = 0x30;
+const GUIDS: [[u8; 16]; 5] = [VCEK, VLEK, ASK, ARK, CRL];
+const WANTED: &str = "certificates";
 
 #[derive(Default)]
 pub(crate) struct Bundle {
     pub certificates: Vec<Certificate>,
     pub lists: Vec<Crl>,
+    /// The lists of a host's table. Wherever that is given, they can only revoke.
+    pub hosts_lists: Vec<Crl>,
 }
 
 impl Bundle {
     /// Never returns an empty bundle.
     pub fn read(file: &[u8]) -> Result<Self> {
-        input::check_size(file)?;
-        let bundle = match input::text(file) {
-            Some(text) if text.contains("-----BEGIN ") => Self::pem(&text)?,
-            Some(text) => {
-                let bytes = input::decode(&text).map_err(|_| {
-                    unreadable!("found text with no -----BEGIN line, wanted certificates")
-                })?;
-                match input::text(&bytes) {
-                    Some(text) if text.contains("-----BEGIN ") => Self::pem(&text)?,
-                    _ => Self::binary(&bytes)?,
-                }
-            }
-            None => Self::binary(file)?,
-        };
-        if bundle.certificates.is_empty() && bundle.lists.is_empty() {
-            return Err(unreadable!("the certificate table is empty: the host has stored none"));
+        match Content::read(file).map_err(crate::Error::into_unreadable)? {
+            Content::Bundle(bundle) if !bundle.is_empty() => Ok(bundle),
+            other => Err(other.instead_of(WANTED)),
         }
-        Ok(bundle)
     }
 
-    fn pem(text: &str) -> Result<Self> {
+    /// Reads what a host hands out, which is often nothing, or has the report in it too.
+    pub fn read_offer(file: &[u8]) -> Result<Self> {
+        if file.is_empty() {
+            return Ok(Self::default());
+        }
+        match Content::read(file).map_err(crate::Error::into_unreadable)? {
+            Content::Blank => Ok(Self::default()),
+            Content::Bundle(bundle) => Ok(bundle),
+            Content::Report(_, bundle) if !bundle.is_empty() => Ok(bundle),
+            other => Err(other.instead_of(WANTED)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.certificates.is_empty() && self.all_lists().next().is_none()
+    }
+
+    pub fn all_lists(&self) -> impl Iterator<Item = &Crl> {
+        self.lists.iter().chain(&self.hosts_lists)
+    }
+
+    /// Takes in what the host has put beside a report.
+    pub fn add_hosts(&mut self, other: Self) {
+        self.certificates.extend(other.certificates);
+        self.hosts_lists.extend(other.lists.into_iter().chain(other.hosts_lists));
+    }
+
+    /// Takes in what the host gave as its revocation list. That may do nothing but revoke, so a
+    /// damaged one is as good as none.
+    pub fn add_hosts_list(&mut self, data: &[u8]) {
+        self.hosts_lists.extend(Self::der_or_pem(data).unwrap_or_default().lists);
+    }
+
+    /// Other kinds of block are skipped.
+    pub fn pem(blocks: &[Pem]) -> Result<Self> {
         let mut bundle = Self::default();
-        let blocks = input::pem_blocks(text)?;
-        for block in &blocks {
+        for block in blocks {
             match block.label {
                 "CERTIFICATE" | "X509 CERTIFICATE" => {
                     bundle.certificates.push(Certificate::from_der(&block.decode()?)?);
@@ -53,26 +77,21 @@ impl Bundle {
                 _ => {}
             }
         }
-        match blocks.first() {
-            Some(block) if bundle.certificates.is_empty() && bundle.lists.is_empty() => {
-                Err(unreadable!("found a PEM {}, wanted a CERTIFICATE", escaped(block.label)))
-            }
-            _ => Ok(bundle),
-        }
+        Ok(bundle)
     }
 
-    fn binary(bytes: &[u8]) -> Result<Self> {
-        let is_table = entries(bytes).any(|entry| CERTIFICATE_GUIDS.contains(&entry.guid));
-        if is_table || bytes.iter().all(|&byte| byte == 0) {
-            Ok(Self { certificates: table(bytes)?, lists: Vec::new() })
-        } else if bytes.first() == Some(&SEQUENCE) {
-            Self::der(bytes)
-        } else if entries(bytes).any(|entry| CERTIFICATE_GUIDS.contains(&swapped(entry.guid))) {
+    /// `None` if it is neither DER nor a table.
+    pub fn binary(bytes: &[u8]) -> Result<Option<Self>> {
+        if entries(bytes).any(|entry| GUIDS.contains(&entry.guid)) || is_zero(bytes) {
+            Self::table(bytes).map(Some)
+        } else if is_der(bytes) {
+            Self::der(bytes).map(Some)
+        } else if entries(bytes).any(|entry| GUIDS.contains(&swapped(entry.guid))) {
             Err(unreadable!(
                 "the certificate table has its GUIDs in UEFI's byte order, wanted RFC 4122's"
             ))
         } else {
-            Err(unreadable!("found {} bytes that are not DER, PEM or a GUID table", bytes.len()))
+            Ok(None)
         }
     }
 
@@ -90,33 +109,45 @@ impl Bundle {
         }
         Ok(bundle)
     }
+
+    fn der_or_pem(data: &[u8]) -> Result<Self> {
+        if is_der(data) || is_zero(data) {
+            return Self::der(data);
+        }
+        match &input::pem_blocks(&input::text(data).0)?[..] {
+            [] => Err(unreadable!("an entry of the certificate table is neither DER nor PEM")),
+            blocks => Self::pem(blocks),
+        }
+    }
+
+    /// Entries of other kinds are skipped.
+    pub fn table(bytes: &[u8]) -> Result<Self> {
+        let mut bundle = Self::default();
+        // Entries may overlap, so the work on each kind is limited to the table's size.
+        let mut unread = [bytes.len(); 2];
+        for Entry { guid, offset, length } in entries(bytes).filter(|at| GUIDS.contains(&at.guid)) {
+            let (size, unread) = (length as usize, &mut unread[usize::from(guid == CRL)]);
+            let data = bytes.get(offset as usize..).and_then(|rest| rest.get(..size));
+            let data = data.filter(|_| size <= *unread).inspect(|_| *unread -= size);
+            match (guid, data) {
+                (CRL, data) => bundle.add_hosts_list(data.unwrap_or_default()),
+                (_, Some(data)) => bundle.add_hosts(Self::der_or_pem(data)?),
+                (_, None) => {
+                    return Err(unreadable!(
+                        "an entry of the certificate table ({length} bytes at {offset}) does not \
+                         fit in the table's {} bytes",
+                        bytes.len()
+                    ));
+                }
+            }
+        }
+        Ok(bundle)
+    }
 }
 
-/// The certificates in a GUID table. Its other entries are skipped, a revocation list too: a host
-/// that had something to hide would leave that out.
-pub(crate) fn table(bytes: &[u8]) -> Result<Vec<Certificate>> {
-    let mut certificates = Vec::new();
-    let mut unread = bytes.len();
-    for Entry { guid, offset, length } in entries(bytes) {
-        if !CERTIFICATE_GUIDS.contains(&guid) {
-            continue;
-        }
-        let data = bytes.get(offset as usize..).and_then(|rest| rest.get(..length as usize));
-        let (Some(data), Some(left)) = (data, unread.checked_sub(length as usize)) else {
-            return Err(unreadable!(
-                "an entry of the certificate table ({length} bytes at {offset}) does not fit in \
-                 the table's {} bytes",
-                bytes.len()
-            ));
-        };
-        unread = left;
-        let bundle = match input::text(data) {
-            Some(text) => Bundle::pem(&text)?,
-            None => Bundle::der(data)?,
-        };
-        certificates.extend(bundle.certificates);
-    }
-    Ok(certificates)
+/// Whether it starts a SEQUENCE of 128 bytes or more, which no text does.
+fn is_der(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x30, 0x81..=0x84, ..])
 }
 
 fn entries(table: &[u8]) -> impl Iterator<Item = Entry> {

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::authorities::product_of_root;
 use crate::report::Report;
-use crate::x509::{Certificate, Crl, short_name};
+use crate::x509::Certificate;
 use crate::{Check, MinTcb, Product, SigningKey, Tcb, Verifier, hex, time};
 
 /// AMD's server dates a VCEK by its own clock at the moment of the request.
-const CLOCK_SKEW: Duration = Duration::from_secs(10 * 60);
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(10 * 60);
 
 /// Three certificates whose names fit together.
 #[derive(Clone, Copy)]
@@ -23,7 +24,7 @@ impl<'a> Chain<'a> {
     }
 
     /// Each certificate but the root, with its issuer.
-    fn links(&self) -> [(&'a Certificate, &'a Certificate); 2] {
+    pub fn links(&self) -> [(&'a Certificate, &'a Certificate); 2] {
         [(self.leaf, self.intermediate), (self.intermediate, self.root)]
     }
 
@@ -43,7 +44,10 @@ impl<'a> Chain<'a> {
         // A root is known by its key, so only its signature protects its other fields, unless the
         // caller gave this very certificate.
         let is_given = |found: &Certificate| {
-            verifier.roots.iter().any(|root| root.signed.fingerprint == found.signed.fingerprint)
+            verifier
+                .roots
+                .iter()
+                .any(|root| root.signed.fingerprint() == found.signed.fingerprint())
         };
         let links = self.links().into_iter().chain([(self.root, self.root)]);
         for ((subject, issuer), below) in links.zip([0, 1, 0]) {
@@ -68,7 +72,7 @@ impl<'a> Chain<'a> {
     fn validity(&self, now: SystemTime) -> Check {
         let invalid = self.certificates().into_iter().find(|found| !is_valid(found, now));
         let shown = invalid.unwrap_or(self.leaf);
-        let (start, end) = shown.validity();
+        let (start, end) = shown.validity;
         let found =
             format!("{} valid from {} to {}", shown.name(), time::show(start), time::show(end));
         let wanted = format!("valid at {}", time::show(now));
@@ -79,7 +83,7 @@ impl<'a> Chain<'a> {
     /// The report, the leaf and AMD's root must be of one product, since it fixes the TCB's layout.
     fn product(&self, report: &Report) -> Check {
         let wanted = report.products();
-        let pinned = Product::of_root(&self.root.key_digest());
+        let pinned = product_of_root(self.root.key_digest);
         let holds = leaf_product(self.leaf).is_some_and(|found| {
             wanted.contains(&found) && pinned.is_none_or(|root| root == found)
         });
@@ -88,44 +92,10 @@ impl<'a> Chain<'a> {
         let wanted = format!("the report's {}, under that product's root", wanted.join(" or "));
         Check::new("certificate-product", holds, found, wanted)
     }
-
-    /// AMD's lists come from the root and name intermediates; every leaf has the serial number 0.
-    pub fn revocation(&self, verifier: &Verifier, lists: &[&Crl], now: SystemTime) -> Check {
-        let name = "revocation";
-        let Some(first) = lists.first() else { return Check::skipped(name, "no revocation list") };
-        let mut result = None;
-        for (subject, issuer) in self.links() {
-            let own = || lists.iter().filter(|list| list.issuer == *issuer.subject());
-            let Some(newest) = own().max_by_key(|list| list.next_update) else { continue };
-            if !own().all(|list| verifier.is_signed(&list.signed, issuer)) {
-                let found = "a list whose signature does not fit";
-                return Check::failed(name, found, format!("one signed by {}", issuer.name()));
-            }
-            if own().any(|list| list.revoked.contains(subject.serial())) {
-                let found = format!("{} revoked by {}", subject.name(), issuer.name());
-                return Check::failed(name, found, "no revoked certificate");
-            }
-            let end = newest.next_update.map_or("no stated time".into(), time::show);
-            if !newest.is_current(now) {
-                let wanted = format!("one that is current at {}", time::show(now));
-                return Check::failed(name, format!("a list that lapsed at {end}"), wanted)
-                    .advise("Get the current list, or pass --at to judge an old report");
-            }
-            let found = format!("not on the list of {}, good until {end}", issuer.name());
-            // An intermediate's own list does not say that the intermediate is good.
-            result = issuer
-                .is_self_issued()
-                .then(|| Check::new(name, true, found, "no revoked certificate"));
-        }
-        result.unwrap_or_else(|| {
-            let found = format!("a list from {}", short_name(&first.issuer));
-            Check::failed(name, found, format!("one from {}", self.root.name()))
-        })
-    }
 }
 
 pub(crate) fn is_valid(certificate: &Certificate, now: SystemTime) -> bool {
-    let (start, end) = certificate.validity();
+    let (start, end) = certificate.validity;
     start <= now + CLOCK_SKEW && now <= end
 }
 
@@ -135,10 +105,10 @@ pub(crate) fn leaf_product(leaf: &Certificate) -> Option<Product> {
 
 fn trust_root(verifier: &Verifier, root: &Certificate) -> Check {
     let name = "trust-root";
-    let digest = root.key_digest();
+    let digest = root.key_digest;
     let found = format!("{} with key {digest}", root.name());
     if verifier.roots.is_empty() {
-        let check = Check::new(name, Product::of_root(&digest).is_some(), found, "a root of AMD's");
+        let check = Check::new(name, product_of_root(digest).is_some(), found, "a root of AMD's");
         return check.advise(if root.is_the_emulators() {
             "This comes from the nsgx emulator, which protects nothing. To accept it for \
              development, pass that emulator's root with --trust-root"
@@ -146,7 +116,7 @@ fn trust_root(verifier: &Verifier, root: &Certificate) -> Check {
             "Names in a certificate prove nothing; a root that you do trust goes to --trust-root"
         });
     }
-    let trusted: Vec<_> = verifier.roots.iter().map(|root| root.key_digest().to_string()).collect();
+    let trusted: Vec<_> = verifier.roots.iter().map(|root| root.key_digest.to_string()).collect();
     let wanted = format!("the given root with key {}", trusted.join(" or "));
     Check::new(name, trusted.contains(&digest.to_string()), found, wanted).advise(
         if root.is_the_emulators() {

@@ -1,21 +1,19 @@
 //! Recognises a file by its contents and reads it, without judging it.
 
+use aws_lc_rs::digest::SHA256;
 use nsgx_abi::snp::id_block::CURVE_P384;
-use ring::digest::SHA256;
 use serde::Serialize;
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::UintRef;
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
-use crate::bundle::Bundle;
-use crate::chain::leaf_product;
 use crate::enclave::{ECREATE, ELF, UNSIZED};
-use crate::error::{Error, Result, unreadable};
+use crate::error::{Result, unreadable};
 use crate::evidence::Evidence;
+use crate::forms::Content;
 use crate::report::Report;
 use crate::x509::{self, Certificate};
-use crate::{EnclaveClaims, Hex, Image, Product, ReportData, SigStruct, SnpClaims, Stream};
-use crate::{image, input};
+use crate::{EnclaveClaims, Hex, Image, ReportData, SigStruct, SnpClaims, Stream, image};
 
 /// What evidence or a bare report says.
 #[derive(Clone, Debug, Serialize)]
@@ -29,7 +27,7 @@ pub struct Claims {
     pub aik: Option<Hex<96>>,
     /// The SNP report.
     pub snp: SnpClaims,
-    /// In a verdict, the chain from the leaf up. Otherwise those that the evidence carries.
+    /// In a verdict, the chain from the leaf up. Otherwise those that the file carries.
     pub certificates: Vec<CertificateClaims>,
     #[serde(skip)]
     pub(crate) tls_binding: Option<ReportData>,
@@ -39,16 +37,34 @@ impl Claims {
     pub(crate) fn new(
         report: &Report,
         evidence: Option<&Evidence>,
-        product: Option<Product>,
-        certificates: Vec<CertificateClaims>,
+        leaf: Option<&Certificate>,
+        certificates: &[&Certificate],
     ) -> Self {
         Self {
             enclave: evidence.map(Evidence::claims),
             aik: evidence.map(Evidence::aik),
-            snp: report.claims(product),
-            certificates,
+            snp: report.claims(leaf),
+            certificates: certificates.iter().map(|found| found.claims()).collect(),
             tls_binding: evidence.and_then(|evidence| evidence.tls_binding),
         }
+    }
+
+    /// What a file says by itself.
+    fn unverified(
+        report: &Report,
+        evidence: Option<&Evidence>,
+        carried: &[Certificate],
+    ) -> Box<Self> {
+        let is_leaf = |found: &&Certificate| {
+            found.product_name().is_some() && found.signing_key() == report.signing_key()
+        };
+        let all: Vec<_> = carried.iter().collect();
+        Self::new(report, evidence, carried.iter().find(is_leaf), &all).into()
+    }
+
+    /// The enclave's, or else the report's.
+    pub(crate) fn report_data(&self) -> Hex<64> {
+        self.enclave.as_ref().map_or(self.snp.report_data, |enclave| enclave.report_data)
     }
 }
 
@@ -126,82 +142,25 @@ impl Document {
         } else if file.starts_with(ELF) {
             return SigStruct::in_intel_enclave(file).map(|found| Self::Sigstruct(found.into()));
         }
-        let bytes = unwrap(file)?;
-        if bytes.starts_with(&nsgx_abi::sgx::SigStruct::HEADER) {
-            return SigStruct::read(&bytes).map(|found| Self::Sigstruct(found.into()));
-        }
-        if let Ok(key) = SubjectPublicKeyInfoOwned::from_der(&bytes) {
-            return public_key(&key).map(Self::PublicKey);
-        }
-        match find(&bytes)? {
-            Some(Attestation::Report(report)) => {
-                Ok(Self::SnpReport(Claims::new(&report, None, None, Vec::new()).into()))
+        match Content::read(file)?.or_its_evidence()? {
+            Content::Evidence(evidence) => {
+                let carried = &evidence.carried.certificates;
+                Ok(Self::Evidence(Claims::unverified(&evidence.report, Some(&evidence), carried)))
             }
-            Some(Attestation::Evidence(evidence)) => {
-                let product = evidence.certificates.iter().find_map(leaf_product);
-                let shown = evidence.certificates.iter().map(Certificate::claims).collect();
-                let claims = Claims::new(&evidence.report, Some(&evidence), product, shown);
-                Ok(Self::Evidence(claims.into()))
+            Content::Report(report, carried) => {
+                Ok(Self::SnpReport(Claims::unverified(&report, None, &carried.certificates)))
             }
-            None => match Bundle::read(file) {
-                Ok(Bundle { certificates, .. }) if !certificates.is_empty() => {
-                    let certificates = certificates.iter().map(Certificate::claims).collect();
-                    Ok(Self::Certificates { certificates })
-                }
-                _ => Err(unknown(file, &bytes, "evidence, a report, an image or an enclave")),
-            },
+            Content::Bundle(bundle) if !bundle.certificates.is_empty() => {
+                let certificates = bundle.certificates.iter().map(Certificate::claims).collect();
+                Ok(Self::Certificates { certificates })
+            }
+            Content::SigStruct(bytes) => {
+                SigStruct::read(&bytes).map(|found| Self::Sigstruct(found.into()))
+            }
+            Content::PublicKey(key) => public_key(&key).map(Self::PublicKey),
+            other => Err(other.instead_of("evidence, a report, an image or an enclave")),
         }
     }
-}
-
-pub(crate) enum Attestation {
-    Evidence(Box<Evidence>),
-    Report(Box<Report>),
-}
-
-/// Reads a file that must be evidence or a report.
-pub(crate) fn attestation(file: &[u8]) -> Result<Attestation> {
-    let bytes = unwrap(file)?;
-    find(&bytes)?.ok_or_else(|| unknown(file, &bytes, "nsgx evidence or an SNP report"))
-}
-
-fn find(bytes: &[u8]) -> Result<Option<Attestation>> {
-    Ok(match Evidence::find(bytes)? {
-        Some(evidence) => Some(Attestation::Evidence(evidence.into())),
-        None => Report::find(bytes)?.map(|report| Attestation::Report(report.into())),
-    })
-}
-
-/// The bytes of a file that is raw, hex or base64, or of its first PEM block.
-fn unwrap(file: &[u8]) -> Result<Vec<u8>> {
-    input::check_size(file)?;
-    let text = input::text(file).unwrap_or_default();
-    let blocks = input::pem_blocks(&text)?;
-    if blocks.iter().any(|block| block.label.ends_with("PRIVATE KEY")) {
-        return Err(unreadable!(
-            "found a private key; for its public half run: openssl pkey -pubout -in FILE"
-        ));
-    }
-    blocks.first().map_or_else(|| input::bytes(file).map(Vec::from), input::Pem::decode)
-}
-
-/// Says as nearly as we can what a file is that is not what was wanted.
-fn unknown(file: &[u8], bytes: &[u8], wanted: &str) -> Error {
-    let size = bytes.len();
-    let found = match (Bundle::read(file), bytes) {
-        (Ok(bundle), _) if bundle.certificates.is_empty() => "a revocation list (for --crl)".into(),
-        (Ok(_), _) => "certificates (for --certs)".into(),
-        (_, [3..=5, 0, 2 | 3, 0, ..]) => "a quote from an Intel machine".into(),
-        (_, [2..=5, 0, 0, 0, ..]) => {
-            format!("{size} bytes that start like an SNP report, which has exactly 1184")
-        }
-        (_, [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..]) => "a compressed file".into(),
-        _ if bytes.starts_with(&nsgx_abi::sgx::SigStruct::HEADER) => "a SIGSTRUCT".into(),
-        _ if Document::may_be_large(bytes) => "an image, an enclave or a program".into(),
-        _ if size != file.len() => format!("text that decodes to {size} bytes of no known format"),
-        _ => format!("{size} bytes of no known format"),
-    };
-    unreadable!("found {found}, wanted {wanted}")
 }
 
 fn public_key(key: &SubjectPublicKeyInfoOwned) -> Result<PublicKey> {

@@ -1,16 +1,15 @@
 //! Reads an enclave's identity from an SGXS stream, a SIGSTRUCT or a signed Intel enclave.
 
+use aws_lc_rs::digest::{Context, SHA256};
 use nsgx_abi::sgx::{self as abi, attribute};
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader};
-use ring::digest::{Context, SHA256};
-use ring::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
 use serde::Serialize;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::Hex;
 use crate::error::{Result, unreadable};
+use crate::{Hex, signature};
 
 pub(crate) const ECREATE: &[u8] = b"ECREATE\0";
 pub(crate) const UNSIZED: &[u8] = b"UNSIZED\0";
@@ -109,9 +108,12 @@ impl SigStruct {
             unreadable!("found {} bytes of SIGSTRUCT, wanted {wanted}", bytes.len())
         })?;
         let big_endian = |number: &[u8]| number.iter().rev().copied().collect::<Vec<_>>();
-        let key = RsaPublicKeyComponents { n: big_endian(&found.modulus), e: vec![3] };
         let signed = abi::SigStruct::SIGNED.map(|range| &found.as_bytes()[range]).concat();
-        let fits = key.verify(&RSA_PKCS1_2048_8192_SHA256, &signed, &big_endian(&found.signature));
+        let fits = signature::rsa_pkcs1(
+            &big_endian(&found.modulus),
+            &signed,
+            &big_endian(&found.signature),
+        );
         let (flags, mask) = (found.attributes.flags, found.attribute_mask.flags);
         let [day, month, year, century] = found.date.to_le_bytes();
         Ok(Self {
@@ -129,7 +131,7 @@ impl SigStruct {
             miscselect_mask: found.misc_mask,
             isv_ext_prod_id: Hex(found.isv_ext_prod_id),
             isv_family_id: Hex(found.isv_family_id),
-            signature_fits: fits.is_ok() && found.exponent == abi::SigStruct::EXPONENT,
+            signature_fits: fits && found.exponent == abi::SigStruct::EXPONENT,
         })
     }
 

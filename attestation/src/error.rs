@@ -21,7 +21,12 @@ pub enum Error {
 impl Error {
     /// A refusal before any claim could be read.
     pub(crate) fn refused(check: Check) -> Self {
-        Self::Refused(Box::new(Verdict { checks: vec![check], claims: None }))
+        Self::Refused(Box::new(Verdict::of(vec![check])))
+    }
+
+    /// An unknown version or product is a refusal only where something is judged.
+    pub(crate) fn into_unreadable(self) -> Self {
+        Self::Input(self.to_string())
     }
 }
 

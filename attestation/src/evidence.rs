@@ -1,17 +1,17 @@
 //! Reads nsgx evidence and checks the links inside it. `docs/evidence.md` specifies both.
 
+use aws_lc_rs::digest::SHA512;
 use nsgx_abi::evidence::{self as abi, Header};
 use nsgx_abi::sgx::{ReportBody, attribute};
-use ring::digest::{SHA256, SHA512};
-use ring::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 use serde::Serialize;
 use x509_cert::der::oid::ObjectIdentifier;
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::bundle::Bundle;
 use crate::error::{Error, Result, unreadable};
 use crate::report::Report;
 use crate::x509::Certificate;
-use crate::{Check, Hex, ReportData, bundle, hex};
+use crate::{Check, Hex, ReportData, hex, signature};
 
 /// The extension in which an RA-TLS certificate carries a quote.
 const QUOTE_EXTENSION: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113741.1337.6");
@@ -19,35 +19,31 @@ const QUOTE_EXTENSION: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.
 pub(crate) struct Evidence {
     fixed: abi::Evidence,
     pub report: Report,
-    pub certificates: Vec<Certificate>,
+    /// What the host added.
+    pub carried: Bundle,
     /// For evidence out of an RA-TLS certificate, the report data that binds that one's key.
     pub tls_binding: Option<ReportData>,
 }
 
-impl Evidence {
-    /// The evidence that `bytes` is or, as an RA-TLS certificate, carries. `None` if neither.
-    pub fn find(bytes: &[u8]) -> Result<Option<Self>> {
-        match Header::read_from_prefix(bytes) {
-            // One mark is enough, so that a damaged header is refused and not merely unknown.
-            Ok((header, _))
-                if header.vendor_id == abi::VENDOR_ID || header.key_type == abi::KEY_TYPE =>
-            {
-                Self::new(bytes).map(Some)
-            }
-            _ => match Certificate::from_der(bytes) {
-                Ok(certificate) => Self::in_certificate(&certificate),
-                Err(_) => Ok(None),
-            },
-        }
-    }
+/// Whether a quote claims to be raw nsgx evidence and not Intel's. This verifies nothing.
+pub fn is_evidence(quote: &[u8]) -> bool {
+    // One mark is enough, so that a damaged header is refused and not merely unknown.
+    Header::read_from_prefix(quote).is_ok_and(|(header, _)| {
+        header.vendor_id == abi::VENDOR_ID
+            || (header.version, header.key_type)
+                == (Header::CURRENT.version, Header::CURRENT.key_type)
+    })
+}
 
+impl Evidence {
+    /// The evidence that an RA-TLS certificate carries.
     pub fn in_certificate(certificate: &Certificate) -> Result<Option<Self>> {
         let Some(bytes) = certificate.extension(QUOTE_EXTENSION) else { return Ok(None) };
-        let binding = Hex::<32>::digest(&SHA256, &[&certificate.key_info]);
-        Ok(Some(Self { tls_binding: Some(ReportData::new(&binding.0)?), ..Self::new(bytes)? }))
+        let binding = ReportData::new(&certificate.key_digest.0)?;
+        Ok(Some(Self { tls_binding: Some(binding), ..Self::new(bytes)? }))
     }
 
-    fn new(bytes: &[u8]) -> Result<Self> {
+    pub fn new(bytes: &[u8]) -> Result<Self> {
         let short = |wanted: usize| {
             unreadable!("the evidence is cut short: found {} bytes, wanted {wanted}", bytes.len())
         };
@@ -80,15 +76,15 @@ impl Evidence {
         if bytes.len() > abi::MAX_SIZE {
             return refuse(format!("{} bytes", bytes.len()), format!("at most {}", abi::MAX_SIZE));
         }
-        let certificates = match (fixed.certificates_type.get(), table) {
-            (abi::CERTIFICATES_NONE, []) => Vec::new(),
-            (abi::CERTIFICATES_GUID_TABLE, [_, ..]) => bundle::table(table)?,
+        let carried = match (fixed.certificates_type.get(), table) {
+            (abi::CERTIFICATES_NONE, []) => Bundle::default(),
+            (abi::CERTIFICATES_GUID_TABLE, [_, ..]) => Bundle::table(table)?,
             (kind, _) => {
                 let found = format!("{inner} bytes of certificates of type {kind}");
                 return refuse(found, "none of type 0, or a table of type 1".into());
             }
         };
-        Ok(Self { fixed, report: Report::new(&fixed.snp_report)?, certificates, tls_binding: None })
+        Ok(Self { fixed, report: Report::new(&fixed.snp_report)?, carried, tls_binding: None })
     }
 
     pub fn aik(&self) -> Hex<96> {
@@ -100,9 +96,8 @@ impl Evidence {
         let report = &self.report.0;
         let bound = Hex::<64>::digest(&SHA512, &[abi::AIK_DOMAIN, &self.fixed.aik]);
         let point = [&[4], &self.fixed.aik[..]].concat();
-        let signed = UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, point)
-            .verify(&self.fixed.as_bytes()[..abi::SIGNED_SIZE], &self.fixed.signature)
-            .is_ok();
+        let message = &self.fixed.as_bytes()[..abi::SIGNED_SIZE];
+        let signed = signature::p384(&point, message, &self.fixed.signature);
         let signature =
             if signed { "the AIK's signature" } else { "a signature that does not fit" };
         [
@@ -120,8 +115,13 @@ impl Evidence {
     }
 
     pub fn claims(&self) -> EnclaveClaims {
-        let body: ReportBody = zerocopy::transmute!(self.fixed.body);
-        EnclaveClaims {
+        EnclaveClaims::new(&zerocopy::transmute!(self.fixed.body))
+    }
+}
+
+impl EnclaveClaims {
+    pub(crate) fn new(body: &ReportBody) -> Self {
+        Self {
             mrenclave: Hex(body.mrenclave),
             mrsigner: Hex(body.mrsigner),
             isv_prod_id: body.isv_prod_id,

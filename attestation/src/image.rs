@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use aws_lc_rs::digest::SHA384;
 use igvm::IgvmDirectiveHeader as Directive;
 use igvm_defs::IgvmPageDataType;
 use nsgx_abi::snp::id_block::PublicKey;
 use nsgx_abi::{PAGE, PAGE_SIZE};
-use ring::digest::SHA384;
 use serde::Serialize;
 use zerocopy::IntoBytes;
 

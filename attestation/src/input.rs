@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use crate::error::{Result, unreadable};
+use crate::error::{Result, escaped, unreadable};
 use crate::hex;
 
 /// The most bytes that a report, evidence, a policy or a file of certificates may have.
@@ -21,46 +23,60 @@ pub(crate) fn check_size(file: &[u8]) -> Result<()> {
     }
 }
 
-/// The file as text without its byte order mark, or `None` if it is binary.
-pub(crate) fn text(file: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match file {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(file).into_owned(),
-    };
-    // DOS ends a file with Ctrl-Z, and a C program may write its string's NUL.
-    let text = text.trim_end_matches(['\x1a', '\0']).replace('\u{feff}', "");
-    let binary =
-        text.is_empty() || text.chars().any(|c| c.is_ascii_control() && !c.is_whitespace());
-    (!binary).then_some(text)
+/// The file as UTF-8, or as UTF-16 after its byte order mark, and whether any of it was neither.
+pub(crate) fn text(file: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(file);
+    (text, is_damaged)
 }
 
-/// The bytes of a file that is raw, hex or base64.
-pub(crate) fn bytes(file: &[u8]) -> Result<Cow<'_, [u8]>> {
+/// Without the white space around it. DOS ends a file with Ctrl-Z, and a C program may write its
+/// string's NUL.
+pub(crate) fn trimmed(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || ['\x1a', '\0', '\u{feff}'].contains(&c))
+}
+
+/// Reads a TOML file that must have this version. `kind` says what it is.
+pub(crate) fn versioned_toml<T: DeserializeOwned>(
+    file: &[u8],
+    kind: &str,
+    version: i64,
+) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: Option<i64>,
+    }
+
     check_size(file)?;
-    match text(file) {
-        // A short binary structure can look like a few characters and then NULs.
-        Some(text) if !file.ends_with(&[0; 4]) => decode(&text).map(Cow::Owned),
-        _ => Ok(Cow::Borrowed(file)),
+    let (text, is_damaged) = text(file);
+    // Text that was copied from a web page may have no-break spaces.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+    let text = text.trim_end_matches(['\x1a', '\0']).replace('\u{feff}', "");
+    let located = |error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let index = before.matches('\n').count();
+        let line: String = text.lines().nth(index).unwrap_or_default().chars().take(40).collect();
+        if is_damaged && line.contains(char::REPLACEMENT_CHARACTER) {
+            return unreadable!(
+                "found a binary file, or text that is not UTF-8 in line {}; wanted a TOML {kind}",
+                index + 1
+            );
+        }
+        unreadable!("line {} ({}): {}", index + 1, escaped(line.trim()), escaped(error.message()))
+    };
+    // The version comes first, since a later one's keys would be unknown.
+    match toml::from_str::<Versioned>(&text).map_err(located)?.version {
+        Some(found) if found == version => toml::from_str(&text).map_err(located),
+        Some(other) => Err(unreadable!(
+            "found {kind} version {other}, wanted {version}; a newer one needs a newer nsgx"
+        )),
+        None => Err(unreadable!("the {kind} needs the line: version = {version}")),
     }
 }
 
 /// Decodes hex or base64. Nothing that we read is short enough for its base64 to look like hex.
 pub(crate) fn decode(text: &str) -> Result<Vec<u8>> {
-    let trimmed = text.trim();
-    let unquoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    let text = unquoted.unwrap_or(trimmed);
-    if text.is_empty() {
-        Err(unreadable!("the file holds only white space"))
-    } else if hex::digits(text).is_ok() {
-        hex::decode(text)
-    } else {
-        base64(text)
-    }
+    let text = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text);
+    if hex::digits(text).is_ok() { hex::decode(text) } else { base64(text) }
 }
 
 /// Decodes base64 of either alphabet, wrapped or not, padded or not.
@@ -95,8 +111,9 @@ pub(crate) struct Pem<'a> {
 
 impl Pem<'_> {
     pub fn decode(&self) -> Result<Vec<u8>> {
-        // PEM that was copied out of a JSON string has its line ends as escapes.
-        base64(&self.body.replace("\\r", "").replace("\\n", "\n"))
+        // PEM that was copied out of a JSON string still has its escapes.
+        let unescaped = serde_json::from_str::<String>(&format!("\"{}\"", self.body));
+        base64(unescaped.as_deref().unwrap_or(self.body))
     }
 }
 

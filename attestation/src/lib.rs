@@ -8,7 +8,7 @@
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let nonce = [0; 32];
 //! let mut verifier = Verifier::new();
-//! verifier.add_certificates(&std::fs::read("chain.pem")?)?;
+//! verifier.add_certificates(&std::fs::read("vcek.der")?)?;
 //! let mut policy = Policy::parse(&std::fs::read("policy.toml")?)?;
 //! policy.report_data = Some(nsgx_attestation::ReportData::new(&nonce)?);
 //! verifier.verify(&std::fs::read("evidence.bin")?, &policy)?;
@@ -16,25 +16,32 @@
 //! # }
 //! ```
 //!
-//! Every function that takes a file takes it raw, as hex or as base64.
+//! A function that takes a file takes it raw, as hex, as base64 or in the wrappers of other tools.
+//! [`Verifier::verify_raw`] is for a caller that reads the same bytes itself.
 
 #![warn(missing_docs)]
 
+mod advisories;
 mod amd;
 mod appraise;
+mod authorities;
 mod bundle;
 mod chain;
+mod crl;
 mod document;
 mod enclave;
 mod endorse;
 mod error;
 mod evidence;
+mod forms;
 mod hex;
 mod image;
 mod input;
+mod intel;
 mod kds;
 mod policy;
 mod report;
+mod signature;
 mod template;
 mod time;
 #[cfg(feature = "tls")]
@@ -47,7 +54,7 @@ pub use amd::{GuestPolicyFlag, MinTcb, PlatformFlag, Product, SigningKey, Tcb};
 pub use document::{CertificateClaims, Claims, Document, PublicKey};
 pub use enclave::{SigStruct, Stream};
 pub use error::Error;
-pub use evidence::EnclaveClaims;
+pub use evidence::{EnclaveClaims, is_evidence};
 pub use hex::{Hex, ReportData};
 pub use image::{IdBlock, Image, launch_digest};
 pub use input::MAX_INPUT_SIZE;
@@ -56,5 +63,5 @@ pub use kds::client::KeyServer;
 pub use policy::Policy;
 pub use report::{Cpu, SnpClaims};
 pub use time::parse_time;
-pub use verdict::{Check, Outcome, Verdict};
+pub use verdict::{Check, Collateral, Outcome, Verdict, to_json};
 pub use verifier::Verifier;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
-use crate::error::{Error, Result, escaped};
+use crate::error::{Error, Result};
 use crate::{GuestPolicyFlag, Hex, MinTcb, PlatformFlag, Product, ReportData, SigningKey, input};
 
 pub(crate) const VERSION: i64 = 1;
@@ -55,6 +55,9 @@ pub struct Policy {
     pub product: Vec<Product>,
     /// The kind of key that signs reports.
     pub signing_key: Option<SigningKey>,
+    /// To whom AMD gave the VLEK. A report that a VCEK signed has none.
+    #[serde(deserialize_with = "choices")]
+    pub cloud_provider: Vec<String>,
     /// The processor itself.
     #[serde(deserialize_with = "choices")]
     pub chip_id: Vec<Hex<64>>,
@@ -66,6 +69,13 @@ pub struct Policy {
     pub forbid_platform: Vec<PlatformFlag>,
     /// Bits that the launch and the current mitigation vector must have.
     pub require_mitigations: Option<u64>,
+    /// The advisories whose risk is accepted, like `AMD-SB-3059`.
+    #[serde(deserialize_with = "choices")]
+    pub accept_advisory: Vec<String>,
+    /// Accepts the risk of every advisory, and a processor that the table of them does not know.
+    pub allow_outdated_tcb: bool,
+    /// Lets the DCAP library pass a quote from an Intel machine on to Intel's verifier.
+    pub allow_intel_quotes: bool,
     /// Refuses a chain for which there is no revocation list.
     pub require_crl: bool,
 
@@ -102,38 +112,19 @@ pub(crate) enum Subject {
     Report,
     Evidence,
     /// Evidence from a TLS handshake, which makes it fresh without a nonce.
+    #[cfg(feature = "tls")]
     Tls,
+    /// Evidence whose enclave and report data the caller checks, as Intel's interface has it.
+    Monitor,
+    /// A quote from an Intel machine, on the same terms.
+    IntelQuote,
 }
 
 impl Policy {
     /// Reads a policy file. An unknown key is an error.
     pub fn parse(file: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: Option<i64>,
-        }
-
-        input::check_size(file).map_err(|error| Error::Policy(error.to_string()))?;
-        let text = input::text(file)
-            .ok_or_else(|| Error::Policy("found a binary file, wanted a TOML policy".into()))?;
-        // Text that was copied from a web page may have no-break spaces.
-        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
-        let located = |error: toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let index = before.matches('\n').count();
-            let line: String =
-                text.lines().nth(index).unwrap_or_default().chars().take(40).collect();
-            let (line, message) = (escaped(line.trim()), escaped(error.message()));
-            Error::Policy(format!("line {} ({line}): {message}", index + 1))
-        };
-        // The version comes first, since a later one's keys would be unknown.
-        match toml::from_str::<Versioned>(&text).map_err(located)?.version {
-            Some(VERSION) => toml::from_str(&text).map_err(located),
-            Some(other) => Err(Error::Policy(format!(
-                "found policy version {other}, wanted {VERSION}; a newer one needs a newer nsgx"
-            ))),
-            None => Err(Error::Policy(format!("the policy needs the line: version = {VERSION}"))),
-        }
+        input::versioned_toml(file, "policy", VERSION)
+            .map_err(|error| Error::Policy(error.to_string()))
     }
 
     /// Refuses a policy that would seem to check more than it does.
@@ -161,17 +152,19 @@ impl Policy {
                 rule(false, &format!("{key} is about an enclave, and a bare SNP report has none"))
             });
         }
+        let is_intels = subject == Subject::IntelQuote;
+        let caller_checks = is_intels || subject == Subject::Monitor;
         rule(
-            self.author_key_digest.is_empty(),
+            is_intels || self.author_key_digest.is_empty(),
             "author-key-digest is for bare reports: evidence with an author key is always refused",
         )?;
         rule(
-            has_signer || !self.monitor.is_empty(),
+            is_intels || has_signer || !self.monitor.is_empty(),
             "no monitor is named, so any VM could have made the evidence. Give --monitor (from \
              nsgx measure IMAGE) or --id-key-digest, or a policy that has one",
         )?;
         rule(
-            !self.mrenclave.is_empty() || !self.mrsigner.is_empty(),
+            caller_checks || !self.mrenclave.is_empty() || !self.mrsigner.is_empty(),
             "no enclave is named, so any enclave could have made the evidence. Give --mrenclave \
              (from nsgx measure ENCLAVE) or --mrsigner, or a policy that has one",
         )?;
@@ -188,14 +181,14 @@ impl Policy {
              it anyone can sign the enclave with any values",
         )?;
         rule(
-            subject == Subject::Tls || self.report_data.is_some() || self.any_report_data,
+            subject != Subject::Evidence || self.report_data.is_some() || self.any_report_data,
             "no report data is given, so the evidence could be a replay. Give your nonce with \
              --report-data, or waive it with --any-report-data",
         )
     }
 
     /// A condition on the enclave, if any is stated.
-    fn enclave_key(&self) -> Option<&'static str> {
+    pub(crate) fn enclave_key(&self) -> Option<&'static str> {
         let keys = [
             ("mrenclave", !self.mrenclave.is_empty()),
             ("mrsigner", !self.mrsigner.is_empty()),

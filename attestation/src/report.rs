@@ -2,58 +2,61 @@
 
 use std::fmt;
 
+use aws_lc_rs::digest::SHA256;
 use nsgx_abi::snp::id_block::ALGORITHM_P384;
 use nsgx_abi::snp::report::{self as abi, AUTHOR_KEY_ENABLED, CHIP_KEY_MASKED};
-use ring::digest::SHA256;
-use ring::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 use serde::Serialize;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
-use crate::error::{Error, Result, unreadable};
-use crate::{Check, GuestPolicyFlag, Hex, PlatformFlag, Product, SigningKey, Tcb};
+use crate::chain::leaf_product;
+use crate::error::{Error, Result};
+use crate::x509::Certificate;
+use crate::{Check, GuestPolicyFlag, Hex, PlatformFlag, Product, SigningKey, Tcb, signature};
 
-const SIZE: usize = size_of::<abi::Report>();
-/// MSG_REPORT_RSP has a status and a size in this many bytes before the report.
-const RESPONSE_HEADER: usize = 32;
-/// Linux's SNP_GET_REPORT pads the response to this size.
-const LINUX_RESPONSE: usize = 4000;
+pub(crate) const SIZE: usize = size_of::<abi::Report>();
 
-/// A report of a known version. It has no padding, so its bytes are exactly those that were read.
+/// A report of a known version, product and kind of key. It has no padding, so its bytes are exactly
+/// those that were read.
 pub(crate) struct Report(pub abi::Report);
 
 impl Report {
-    /// The report in `bytes`, which may be the firmware's whole response. `None` if there is none.
-    pub fn find(bytes: &[u8]) -> Result<Option<Self>> {
-        if let Ok(report) = bytes.try_into() {
-            return Self::new(report).map(Some);
-        }
-        let Some((header, rest)) = bytes.split_at_checked(RESPONSE_HEADER) else { return Ok(None) };
-        let Ok([status, size, 0, 0, 0, 0, 0, 0]) = <[u32; 8]>::read_from_bytes(header) else {
-            return Ok(None);
-        };
-        if status != 0 && [RESPONSE_HEADER + SIZE, LINUX_RESPONSE].contains(&bytes.len()) {
-            return Err(unreadable!(
-                "found a firmware response with error status {status:#x} and no report; 0x16 means \
-                 that a VMPL or key was asked for that the guest may not use"
-            ));
-        }
-        match rest.split_first_chunk() {
-            Some((report, padding)) if (status, size as usize) == (0, SIZE) && is_zero(padding) => {
-                Self::new(report).map(Some)
-            }
-            _ => Ok(None),
+    pub fn new(bytes: &[u8; SIZE]) -> Result<Self> {
+        let report = Self(zerocopy::transmute!(*bytes));
+        match report.unknown_part() {
+            None => Ok(report),
+            Some(check) => Err(Error::refused(check)),
         }
     }
 
-    pub fn new(bytes: &[u8; SIZE]) -> Result<Self> {
-        let report: abi::Report = zerocopy::transmute!(*bytes);
-        if (2..=5).contains(&report.version) {
-            return Ok(Self(report));
+    /// Anything that would make us misread the other fields.
+    fn unknown_part(&self) -> Option<Check> {
+        if !(2..=6).contains(&self.0.version) {
+            let found = format!("SNP report version {}", self.0.version);
+            return Some(Check::failed("report-version", found, "2 to 6").advise(
+                "Another version may mean something else by its fields; a newer one needs a newer nsgx",
+            ));
         }
-        let found = format!("SNP report version {}", report.version);
-        Err(Error::refused(Check::failed("report-version", found, "2 to 5").advise(
-            "Another version may mean something else by its fields; a newer one needs a newer nsgx",
-        )))
+        if let (Some(cpu), []) = (self.cpu(), &self.products()[..]) {
+            let found = match (cpu.family, cpu.model) {
+                (0x1a, 0x50..=0x57 | 0x90..=0xaf | 0xc0..=0xc7) => format!("Venice ({cpu})"),
+                _ => format!("an unknown product ({cpu})"),
+            };
+            let check = Check::failed("certificate-product", found, "Milan, Genoa or Turin");
+            return Some(check.advise("A newer processor needs a newer nsgx"));
+        }
+        let key = match self.signing_key_number() {
+            2 => "a chip-secret VCEK",
+            3..=6 => "a reserved kind of key",
+            _ => return None,
+        };
+        let found = format!("{key} (SIGNING_KEY {})", self.signing_key_number());
+        Some(Check::failed("signing-key", found, "a VCEK or VLEK").advise(
+            "Its chain needs a newer nsgx. The guest chooses the key with KEY_SEL: 1 is the VCEK",
+        ))
+    }
+
+    fn signing_key_number(&self) -> u32 {
+        self.0.key_info >> 2 & 7
     }
 
     pub fn cpu(&self) -> Option<Cpu> {
@@ -81,7 +84,7 @@ impl Report {
 
     /// `None` if the firmware left the report unsigned.
     pub fn signing_key(&self) -> Option<SigningKey> {
-        match self.0.key_info >> 2 & 7 {
+        match self.signing_key_number() {
             0 if self.0.key_info & CHIP_KEY_MASKED == 0 => Some(SigningKey::Vcek),
             1 => Some(SigningKey::Vlek),
             _ => None,
@@ -101,16 +104,16 @@ impl Report {
         let signature: Vec<u8> =
             r[..48].iter().rev().chain(s[..48].iter().rev()).copied().collect();
         let signed = &self.0.as_bytes()[..abi::SIGNED_SIZE];
-        let key = UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, key);
         self.0.signature_algorithm == ALGORITHM_P384
             && padded
-            && key.verify(signed, &signature).is_ok()
+            && signature::p384(key, signed, &signature)
     }
 
-    /// `certified` is the product that the report's certificate names, if that is known.
-    pub fn claims(&self, certified: Option<Product>) -> SnpClaims {
+    /// `leaf` is the report's certificate, if that is known.
+    pub fn claims(&self, leaf: Option<&Certificate>) -> SnpClaims {
         let (report, products) = (&self.0, self.products());
-        let product = if let [only] = products[..] { Some(only) } else { certified };
+        let product =
+            if let [only] = products[..] { Some(only) } else { leaf.and_then(leaf_product) };
         let tcb = |raw| Tcb::decode(raw, product.unwrap_or(Product::Milan));
         let firmware = |[build, minor, major, _]: [u8; 4]| format!("{major}.{minor}.{build}");
         let has_author = report.key_info & AUTHOR_KEY_ENABLED != 0;
@@ -134,6 +137,7 @@ impl Report {
             platform_info: report.platform_info,
             platform_flags: PlatformFlag::set_in(report.platform_info),
             signing_key: self.signing_key(),
+            cloud_provider: leaf.and_then(Certificate::cloud_provider),
             chip_id: self.chip_id(),
             reported_tcb: tcb(report.reported_tcb),
             current_tcb: tcb(report.current_tcb),
@@ -149,8 +153,30 @@ impl Report {
     }
 }
 
-fn is_zero(bytes: &[u8]) -> bool {
+pub(crate) fn is_zero(bytes: &[u8]) -> bool {
     bytes.iter().all(|&byte| byte == 0)
+}
+
+impl SnpClaims {
+    /// The TCBs that a minimum must hold for. The host can launch under old firmware, or go back to
+    /// the committed one, and still have a recent key sign.
+    pub(crate) fn tcbs(&self) -> [(&'static str, Tcb); 3] {
+        [
+            ("reported", self.reported_tcb),
+            ("committed", self.committed_tcb),
+            ("launch", self.launch_tcb),
+        ]
+    }
+
+    /// The mitigations that have held since the launch, and how to say so.
+    pub(crate) fn mitigations(&self) -> (u64, String) {
+        match (self.launch_mitigations, self.current_mitigations) {
+            (Some(launch), Some(now)) => {
+                (launch & now, format!("mitigations {launch:#x} at launch and {now:#x} now"))
+            }
+            _ => (0, format!("no mitigation vector in a version {} report", self.report_version)),
+        }
+    }
 }
 
 /// A processor as CPUID names it, with the extended fields folded in.
@@ -165,7 +191,7 @@ pub struct Cpu {
 
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "family {:#x} model {:#x}", self.family, self.model)
+        write!(f, "family {:#x} model {:#x} stepping {}", self.family, self.model, self.stepping)
     }
 }
 
@@ -173,7 +199,7 @@ impl fmt::Display for Cpu {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct SnpClaims {
-    /// 2 to 5.
+    /// 2 to 6.
     pub report_version: u32,
     /// Unknown for a version 2 report without its certificate.
     pub product: Option<Product>,
@@ -207,6 +233,9 @@ pub struct SnpClaims {
     pub platform_flags: Vec<PlatformFlag>,
     /// `None` for an unsigned report.
     pub signing_key: Option<SigningKey>,
+    /// To whom AMD gave the VLEK, by its certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud_provider: Option<String>,
     /// `None` if the host has masked it.
     pub chip_id: Option<Hex<64>>,
     /// The TCB of the key that signed.

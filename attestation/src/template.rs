@@ -1,7 +1,26 @@
 //! Writes a starting policy.
 
+use std::fmt::Display;
+
 use crate::policy::VERSION;
-use crate::{Claims, EnclaveClaims, GuestPolicyFlag, MinTcb, SnpClaims};
+use crate::{Claims, EnclaveClaims, GuestPolicyFlag, MinTcb, PlatformFlag, SnpClaims};
+
+/// The flags that protect a VM when they are set.
+const PROTECTIVE_PLATFORM: [PlatformFlag; 6] = [
+    PlatformFlag::Tsme,
+    PlatformFlag::Ecc,
+    PlatformFlag::RaplDisabled,
+    PlatformFlag::CiphertextHiding,
+    PlatformFlag::AliasCheck,
+    PlatformFlag::IommuWriteSafe,
+];
+const PROTECTIVE_GUEST_POLICY: [GuestPolicyFlag; 5] = [
+    GuestPolicyFlag::SingleSocket,
+    GuestPolicyFlag::Aes256Xts,
+    GuestPolicyFlag::RaplDisabled,
+    GuestPolicyFlag::CiphertextHiding,
+    GuestPolicyFlag::PageSwapDisabled,
+];
 
 impl Claims {
     /// The text of a policy that names what these claims show. It allows no debugging and no
@@ -17,10 +36,8 @@ impl Claims {
             enclave(claims, &mut lines);
         }
         if self.tls_binding.is_none() {
-            let data =
-                self.enclave.as_ref().map_or(self.snp.report_data, |inner| inner.report_data);
             lines.push("\n# This fits one challenge; --report-data replaces it.".into());
-            lines.push(format!("report-data = \"{data}\""));
+            lines.push(format!("report-data = \"{}\"", self.report_data()));
         }
         lines.join("\n") + "\n"
     }
@@ -29,11 +46,14 @@ impl Claims {
 fn vm(snp: &SnpClaims, is_evidence: bool, lines: &mut Vec<String>) {
     lines.push("\n# The platform.".into());
     lines.extend(snp.product.map(|product| format!("product = [\"{product}\"]")));
-    let all = [snp.reported_tcb, snp.committed_tcb, snp.launch_tcb].map(|tcb| tcb.as_minimum());
+    let all = snp.tcbs().map(|(_, tcb)| tcb.as_minimum());
     let lowest = std::array::from_fn(|at| all.iter().filter_map(|tcb| tcb.values()[at]).min());
     let parts: Vec<_> =
         MinTcb::of(lowest).named().map(|(name, value)| format!("{name} = {value}")).collect();
     lines.push(format!("min-tcb = {{ {} }}", parts.join(", ")));
+    lines.extend(required("platform", &snp.platform_flags, &PROTECTIVE_PLATFORM));
+    // It is printable ASCII, which Rust and TOML quote alike.
+    lines.extend(snp.cloud_provider.iter().map(|name| format!("cloud-provider = [{name:?}]")));
 
     lines.push("\n# The VM.".into());
     if is_evidence {
@@ -41,6 +61,7 @@ fn vm(snp: &SnpClaims, is_evidence: bool, lines: &mut Vec<String>) {
     } else {
         lines.push(format!("measurement = [\"{}\"]\nvmpl = {}", snp.measurement, snp.vmpl));
     }
+    lines.extend(required("guest-policy", &snp.guest_policy_flags, &PROTECTIVE_GUEST_POLICY));
     if let Some(key) = snp.id_key_digest {
         lines.push("# Whoever holds this key can unseal.".into());
         lines.push(format!("id-key-digest = [\"{key}\"]\nmin-guest-svn = {}", snp.guest_svn));
@@ -53,6 +74,12 @@ fn vm(snp: &SnpClaims, is_evidence: bool, lines: &mut Vec<String>) {
         lines.push("# An agent can export this VM, so it is refused without the next line.".into());
         lines.push("# allow-migration-agent = true".into());
     }
+}
+
+fn required<T: Display + PartialEq>(field: &str, shown: &[T], protective: &[T]) -> Option<String> {
+    let flags = shown.iter().filter(|flag| protective.contains(flag));
+    let flags: Vec<_> = flags.map(|flag| format!("\"{flag}\"")).collect();
+    (!flags.is_empty()).then(|| format!("require-{field} = [{}]", flags.join(", ")))
 }
 
 fn enclave(enclave: &EnclaveClaims, lines: &mut Vec<String>) {

@@ -31,3 +31,7 @@ pub fn parse_time(text: &str) -> Result<SystemTime> {
 pub(crate) fn show(time: SystemTime) -> String {
     DateTime::from_system_time(time).map_or("a time out of range".into(), |time| time.to_string())
 }
+
+pub(crate) fn show_day(time: SystemTime) -> String {
+    show(time).split('T').take(1).collect()
+}

@@ -11,8 +11,9 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoServerSessionStorage, ResolvesServerCert};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName};
-use rustls::{OtherError, PeerIncompatible, SignatureScheme};
+use rustls::{OtherError, PeerIncompatible, ServerConfig, SignatureScheme};
 
 use crate::error::{Error, Result};
 use crate::evidence::Evidence;
@@ -21,7 +22,7 @@ use crate::x509::Certificate;
 use crate::{Check, Policy, Verdict, Verifier};
 
 /// Lets a handshake finish only with an enclave that meets a policy, be that the server or the
-/// client.
+/// client. Build that end with [`Self::client_config`] or [`Self::server_config`].
 #[derive(Debug)]
 pub struct EnclaveVerifier {
     verifier: Arc<Verifier>,
@@ -33,14 +34,15 @@ impl EnclaveVerifier {
     /// The policy must name a monitor and an enclave. It needs no report data.
     pub fn new(verifier: Arc<Verifier>, policy: Policy) -> Result<Arc<Self>> {
         policy.validate(Subject::Tls)?;
+        verifier.advisories.knows_what_is_accepted(&policy)?;
         Ok(Arc::new(Self { verifier, policy, provider: provider() }))
     }
 
-    /// A client that verifies every connection: a resumed session would skip the check.
+    /// A client of an enclave. It resumes no session, since that would skip the check.
     pub fn client_config(self: &Arc<Self>) -> ClientConfig {
         let mut config = ClientConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
-            .expect("ring has TLS 1.3")
+            .expect("the provider has TLS 1.3")
             .dangerous()
             .with_custom_certificate_verifier(self.clone())
             .with_no_client_auth();
@@ -48,14 +50,36 @@ impl EnclaveVerifier {
         config
     }
 
+    /// A server whose clients are enclaves, and which shows them `credentials`. It issues no ticket
+    /// and keeps no session, so each connection brings its evidence.
+    pub fn server_config(
+        self: &Arc<Self>,
+        credentials: Arc<dyn ResolvesServerCert>,
+    ) -> ServerConfig {
+        let mut config = ServerConfig::builder_with_provider(self.provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("the provider has TLS 1.3")
+            .with_client_cert_verifier(self.clone())
+            .with_cert_resolver(credentials);
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        config
+    }
+
     /// The verdict on a peer's certificate, for its claims once the handshake is done.
     pub fn verdict(&self, certificate: &CertificateDer<'_>) -> Result<Verdict> {
         let certificate = Certificate::from_der(certificate)?;
-        let Some(evidence) = Evidence::in_certificate(&certificate)? else {
-            let found = format!("the certificate {} without evidence", certificate.name());
-            return Err(Error::refused(Check::failed("tls-key", found, "an RA-TLS certificate")));
-        };
-        self.verifier.judge(&evidence.report, Some(&evidence), &self.policy)
+        self.verifier.dated(|| {
+            let Some(evidence) = Evidence::in_certificate(&certificate)? else {
+                let found = format!("the certificate {} without evidence", certificate.name());
+                return Err(Error::refused(Check::failed(
+                    "tls-key",
+                    found,
+                    "an RA-TLS certificate",
+                )));
+            };
+            self.verifier.judge_evidence(&evidence, &self.policy)
+        })
     }
 
     fn check(&self, certificate: &CertificateDer<'_>) -> std::result::Result<(), rustls::Error> {
@@ -90,9 +114,8 @@ pub fn refusal(error: &io::Error) -> Option<&Error> {
     }
 }
 
-#[allow(deprecated, reason = "it has no post-quantum key exchange, but ring is here already")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    crypto::ring::default_provider().into()
+    crypto::aws_lc_rs::default_provider().into()
 }
 
 fn invalid(error: Error) -> rustls::Error {

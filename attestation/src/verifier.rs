@@ -1,85 +1,115 @@
 //! The verifier: what it has been given, and the two questions that it answers.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+use crate::advisories::Advisories;
 use crate::bundle::Bundle;
-use crate::document::{self, Attestation};
+use crate::crl::Crl;
 use crate::endorse::endorse;
 use crate::error::{Error, Result, unreadable};
 use crate::evidence::Evidence;
+use crate::forms::{Content, folder};
 use crate::kds::{AMD_URL, Request};
 use crate::policy::Subject;
 use crate::report::Report;
-use crate::x509::{Certificate, Crl, Signed};
-use crate::{Claims, Hex, Policy, Verdict, appraise};
+use crate::x509::{Certificate, Signed};
+use crate::{Hex, Policy, Verdict, appraise, is_evidence};
 
 /// The most good signatures that a verifier remembers.
 const REMEMBERED: usize = 16384;
+const ATTESTATION: &str = "nsgx evidence or an SNP report";
 
 /// Checks evidence and SNP reports against AMD's roots, or against others that it is given.
 ///
 /// Keep one and share it between threads: it checks the signature on each certificate, and on each
-/// monitor's SNP report, only once. It uses no network unless it is given a key server.
-#[derive(Debug, Default)]
+/// monitor's SNP report, only once, and its clones remember those too. It uses no network unless it
+/// is given a key server.
+#[derive(Clone, Debug, Default)]
 pub struct Verifier {
     pub(crate) certificates: Vec<Certificate>,
+    /// Their fingerprints.
+    pub(crate) offered: HashSet<Option<Hex<32>>>,
+    /// Whether a file of certificates had none, as the host's often does.
+    pub(crate) has_empty_file: bool,
+    /// The relying party's own revocation lists.
     pub(crate) lists: Vec<Crl>,
+    /// Those that came among certificates. They can only revoke.
+    pub(crate) offered_lists: Vec<Crl>,
     /// If there are any, they replace AMD's.
     pub(crate) roots: Vec<Certificate>,
+    pub(crate) advisories: Advisories,
     time: Option<SystemTime>,
     #[cfg(feature = "fetch")]
     key_server: Option<crate::KeyServer>,
-    /// The fingerprints of what was signed and of its issuer.
-    good_signatures: Mutex<HashSet<[Hex<32>; 2]>>,
+    /// The fingerprint of what was signed, and the digest of the key that did.
+    good_signatures: Arc<Mutex<HashSet<[Hex<32>; 2]>>>,
 }
 
 impl Verifier {
-    /// A verifier that trusts AMD's roots for Milan, Genoa and Turin. It knows them by their keys'
-    /// hashes: their certificates come with the rest of the chain.
+    /// A verifier that trusts AMD's roots for Milan, Genoa and Turin. It knows those and their
+    /// intermediates, so it needs only a report's VCEK or VLEK.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Offers the certificates in a file: DER, PEM in any order, or the host's GUID table. This
-    /// trusts none of them. Revocation lists in the file count as if added with [`Self::add_crl`].
+    /// Offers the certificates in a file: DER, PEM in any order, JSON, or the host's GUID table,
+    /// which may be empty. This trusts none of them. A revocation list among them can revoke, and
+    /// does nothing else.
     pub fn add_certificates(&mut self, file: &[u8]) -> Result<()> {
-        self.add(Bundle::read(file)?);
+        let bundle = Bundle::read_offer(file)?;
+        self.has_empty_file |= bundle.is_empty();
+        self.offer(bundle);
+        Ok(())
+    }
+
+    /// The same for each file of a folder that is named like a certificate or a list, as snpguest
+    /// saves them.
+    pub fn add_certificate_folder(&mut self, path: &Path) -> Result<()> {
+        folder::read(path)?.into_iter().for_each(|bundle| self.offer(bundle));
         Ok(())
     }
 
     /// Adds a revocation list. From then on a chain needs a current list from its own root.
     pub fn add_crl(&mut self, file: &[u8]) -> Result<()> {
-        let bundle = Bundle::read(file)?;
-        if bundle.lists.is_empty() {
+        let mut bundle = Bundle::read(file)?;
+        if !bundle.hosts_lists.is_empty() {
+            return Err(unreadable!(
+                "found the host's table, which goes to --certs; wanted a revocation list from AMD"
+            ));
+        } else if bundle.lists.is_empty() {
             return Err(unreadable!("found certificates, wanted a revocation list"));
         }
-        self.add(bundle);
+        self.lists.append(&mut bundle.lists);
+        self.offer(bundle);
         Ok(())
     }
 
     /// Trusts the self-signed certificates in a file, and no longer AMD's roots.
     pub fn add_trust_root(&mut self, file: &[u8]) -> Result<()> {
-        let Bundle { certificates, lists } = Bundle::read(file)?;
-        let (roots, certificates): (Vec<_>, _) =
-            certificates.into_iter().partition(Certificate::is_self_issued);
+        let mut bundle = Bundle::read(file)?;
+        let roots = bundle.certificates.iter().filter(|found| found.is_self_issued());
+        let roots: Vec<_> = roots.cloned().collect();
         if roots.is_empty() {
             return Err(unreadable!("found no self-signed certificate, wanted a root"));
         }
         self.roots.extend(roots);
-        self.add(Bundle { certificates, lists });
+        self.lists.append(&mut bundle.lists);
+        self.offer(bundle);
         Ok(())
     }
 
-    fn add(&mut self, bundle: Bundle) {
-        self.lists.extend(bundle.lists);
-        for certificate in bundle.certificates {
-            let fingerprint = certificate.signed.fingerprint;
-            if self.certificates.iter().all(|known| known.signed.fingerprint != fingerprint) {
-                self.certificates.push(certificate);
-            }
-        }
+    /// Adds the entries of a TOML file to the table of advisories. They lower no level.
+    pub fn add_advisories(&mut self, file: &[u8]) -> Result<()> {
+        self.advisories.add(file)
+    }
+
+    fn offer(&mut self, bundle: Bundle) {
+        let is_new = |found: &Certificate| self.offered.insert(found.signed.fingerprint());
+        self.certificates.extend(bundle.certificates.into_iter().filter(is_new));
+        self.offered_lists.extend(bundle.lists.into_iter().chain(bundle.hosts_lists));
     }
 
     /// Judges certificates and revocation lists at `time`, and not by the clock.
@@ -97,48 +127,91 @@ impl Verifier {
     ///
     /// The policy must name a monitor and an enclave, and give report data or waive it.
     pub fn verify(&self, evidence: &[u8], policy: &Policy) -> Result<Verdict> {
-        match document::attestation(evidence)? {
-            Attestation::Evidence(evidence) => {
+        self.dated(|| match Content::read(evidence)?.or_its_evidence()? {
+            Content::Evidence(evidence) => {
                 policy.validate(Subject::Evidence)?;
-                self.judge(&evidence.report, Some(&evidence), policy)
+                self.judge_evidence(&evidence, policy)
             }
-            Attestation::Report(_) => Err(unreadable!(
+            Content::Report(..) => Err(unreadable!(
                 "found a bare SNP report, wanted nsgx evidence; use nsgx verify-snp"
             )),
+            other => Err(other.instead_of(ATTESTATION)),
+        })
+    }
+
+    /// The same for evidence that must be raw. Nothing is decoded or unwrapped, so what is trusted
+    /// stands at its usual offsets in these very bytes.
+    pub fn verify_raw(&self, evidence: &[u8], policy: &Policy) -> Result<Verdict> {
+        self.raw(evidence, policy, Subject::Evidence)
+    }
+
+    /// Like [`Self::verify_raw`], with a policy that need not name an enclave or report data. All
+    /// that it does state must hold. As with Intel's verifier, **the caller must then check** the
+    /// enclave's identity and report data.
+    pub fn verify_monitor(&self, evidence: &[u8], policy: &Policy) -> Result<Verdict> {
+        self.raw(evidence, policy, Subject::Monitor)
+    }
+
+    fn raw(&self, evidence: &[u8], policy: &Policy, subject: Subject) -> Result<Verdict> {
+        if !is_evidence(evidence) {
+            return Err(unreadable!("found something else, wanted raw nsgx evidence"));
         }
+        policy.validate(subject)?;
+        self.dated(|| self.judge_evidence(&Evidence::new(evidence)?, policy))
     }
 
     /// Verifies a bare SNP report from any VM. `Ok` means that it is genuine and meets the policy;
     /// the verdict lists what the policy left open.
     pub fn verify_snp(&self, report: &[u8], policy: &Policy) -> Result<Verdict> {
-        match document::attestation(report)? {
-            Attestation::Report(report) => {
+        self.dated(|| match Content::read(report)?.or_its_evidence()? {
+            Content::Report(report, carried) => {
                 policy.validate(Subject::Report)?;
-                self.judge(&report, None, policy)
+                self.judge(&report, &carried, None, policy)
             }
-            Attestation::Evidence(_) => {
+            Content::Evidence(_) => {
                 Err(unreadable!("found nsgx evidence, wanted a bare SNP report; use nsgx verify"))
             }
-        }
+            other => Err(other.instead_of(ATTESTATION)),
+        })
     }
 
-    pub(crate) fn judge(
+    /// Gives a verdict the date of the advisories, however early it was reached.
+    pub(crate) fn dated(&self, judge: impl FnOnce() -> Result<Verdict>) -> Result<Verdict> {
+        let mut result = judge();
+        match &mut result {
+            Ok(verdict) => verdict.advisories_date = self.advisories.date(),
+            Err(Error::Refused(verdict)) => verdict.advisories_date = self.advisories.date(),
+            Err(_) => {}
+        }
+        result
+    }
+
+    pub(crate) fn judge_evidence(&self, evidence: &Evidence, policy: &Policy) -> Result<Verdict> {
+        self.judge(&evidence.report, &evidence.carried, Some(evidence), policy)
+    }
+
+    fn judge(
         &self,
         report: &Report,
+        carried: &Bundle,
         evidence: Option<&Evidence>,
         policy: &Policy,
     ) -> Result<Verdict> {
-        let endorsement = endorse(self, report, evidence)?;
-        let claims = Claims::new(report, evidence, endorsement.product, endorsement.chain);
-        let mut checks = endorsement.checks;
+        self.advisories.knows_what_is_accepted(policy)?;
+        let endorsement = endorse(self, report, carried, evidence)?;
+        let (mut checks, claims) = (endorsement.checks, endorsement.claims);
         appraise::require_crl(policy, &mut checks);
+        let mut collateral = endorsement.collateral;
+        if let Some(collateral) = &mut collateral {
+            let findings = self.advisories.judge(&claims, policy);
+            checks.extend(findings.checks);
+            collateral.clear_until = findings.clear_until;
+        }
         checks.extend(appraise::vm(policy, &claims));
         checks.extend(evidence.into_iter().flat_map(Evidence::links));
-        checks.extend(appraise::enclave(policy, &claims));
-        checks.extend(appraise::report_data(policy, &claims));
-        let verdict = Verdict { checks, claims: Some(claims) };
-        let trusted = verdict.failures().next().is_none();
-        if trusted { Ok(verdict) } else { Err(Error::Refused(Box::new(verdict))) }
+        checks.extend(claims.enclave.iter().flat_map(|found| appraise::enclave(policy, found)));
+        checks.extend(appraise::report_data(policy, claims.report_data(), claims.tls_binding));
+        Verdict { claims: Some(claims), collateral, ..Verdict::of(checks) }.conclude()
     }
 
     pub(crate) fn now(&self) -> SystemTime {
@@ -146,17 +219,20 @@ impl Verifier {
     }
 
     pub(crate) fn is_signed(&self, signed: &Signed, issuer: &Certificate) -> bool {
-        self.check_once(signed.fingerprint, issuer, || signed.is_by(issuer))
+        match signed.fingerprint() {
+            Some(fingerprint) => self.check_once(fingerprint, issuer, || signed.is_by(issuer)),
+            None => signed.is_by(issuer),
+        }
     }
 
-    /// Runs `is_good`, unless it has already held for what has this fingerprint and this issuer.
+    /// Runs `is_good`, unless it has already held for what has this fingerprint and this issuer's key.
     pub(crate) fn check_once(
         &self,
         fingerprint: Hex<32>,
         issuer: &Certificate,
         is_good: impl FnOnce() -> bool,
     ) -> bool {
-        let pair = [fingerprint, issuer.signed.fingerprint];
+        let pair = [fingerprint, issuer.key_digest];
         let known = || self.good_signatures.lock().unwrap_or_else(PoisonError::into_inner);
         if known().contains(&pair) {
             return true;

@@ -1,22 +1,21 @@
-//! Certificates and revocation lists, reduced to what a verifier asks of them.
+//! Certificates, reduced to what a verifier asks of them.
 
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use ring::digest::SHA256;
-use ring::signature::{
-    ECDSA_P384_SHA384_ASN1, RSA_PSS_2048_8192_SHA384, UnparsedPublicKey, VerificationAlgorithm,
-};
-use x509_cert::crl::CertificateList;
+use aws_lc_rs::digest::SHA256;
 use x509_cert::der::asn1::{Ia5StringRef, OctetStringRef, SequenceRef};
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier as Oid};
 use x509_cert::der::{self, Decode, Encode, Reader, SliceReader};
+use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::{BasicConstraints, KeyUsage};
 use x509_cert::name::Name;
 use x509_cert::serial_number::SerialNumber;
 use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
+use crate::crl::Crl;
 use crate::error::{Result, escaped, unreadable};
-use crate::{CertificateClaims, Hex, MinTcb, SigningKey, time};
+use crate::{CertificateClaims, Hex, MinTcb, SigningKey, signature, time};
 
 const RSA_PSS: Oid = Oid::new_unwrap("1.2.840.113549.1.1.10");
 const ECDSA_SHA384: Oid = Oid::new_unwrap("1.2.840.10045.4.3.3");
@@ -34,25 +33,30 @@ const TCB_COMPONENTS: [Oid; 5] = [
     Oid::new_unwrap("1.3.6.1.4.1.3704.1.3.8"),
 ];
 
-/// Signed bytes as they stood in the file: encoding them again could change them.
+/// What vouches for a certificate or a list.
 #[derive(Clone, Debug)]
-pub(crate) struct Signed {
-    /// The SHA-256 of the whole file.
-    pub fingerprint: Hex<32>,
-    message: Vec<u8>,
-    /// `None` if the signed part names another algorithm than the unsigned part.
-    algorithm: Option<Oid>,
-    signature: Vec<u8>,
+pub(crate) enum Signed {
+    /// It is built in, and the key with this digest is known to have signed it.
+    Known { by: Hex<32> },
+    /// Bytes as they stood in the file: encoding them again could change them.
+    File {
+        /// The SHA-256 of the whole file.
+        fingerprint: Hex<32>,
+        message: Vec<u8>,
+        /// `None` if the signed part names another algorithm than the unsigned part.
+        algorithm: Option<Oid>,
+        signature: Vec<u8>,
+    },
 }
 
 impl Signed {
-    fn new(
+    pub fn new(
         file: &[u8],
         [inner, outer]: [&AlgorithmIdentifierOwned; 2],
         signature: &der::asn1::BitString,
     ) -> der::Result<Self> {
         let contents = <&SequenceRef>::from_der(file)?.as_bytes();
-        Ok(Self {
+        Ok(Self::File {
             fingerprint: Hex::digest(&SHA256, &[file]),
             message: SliceReader::new(contents)?.tlv_bytes()?.to_vec(),
             algorithm: (inner == outer).then_some(inner.oid),
@@ -60,25 +64,45 @@ impl Signed {
         })
     }
 
+    pub fn fingerprint(&self) -> Option<Hex<32>> {
+        match self {
+            Self::Known { .. } => None,
+            Self::File { fingerprint, .. } => Some(*fingerprint),
+        }
+    }
+
     /// PSS always means AMD's parameters here (SHA-384, 48 bytes of salt), however they are spelt.
     pub fn is_by(&self, issuer: &Certificate) -> bool {
-        let algorithm: &dyn VerificationAlgorithm = match self.algorithm {
-            Some(RSA_PSS) => &RSA_PSS_2048_8192_SHA384,
-            Some(ECDSA_SHA384) => &ECDSA_P384_SHA384_ASN1,
-            _ => return false,
-        };
-        UnparsedPublicKey::new(algorithm, issuer.key())
-            .verify(&self.message, &self.signature)
-            .is_ok()
+        match self {
+            Self::Known { by } => *by == issuer.key_digest,
+            Self::File { message, algorithm, signature, .. } => match *algorithm {
+                Some(RSA_PSS) => signature::rsa_pss(&issuer.key, message, signature),
+                Some(ECDSA_SHA384) => signature::p384_der(&issuer.key, message, signature),
+                _ => false,
+            },
+        }
     }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Certificate {
-    parsed: x509_cert::Certificate,
     pub signed: Signed,
-    /// The DER SubjectPublicKeyInfo.
+    pub subject: Name,
+    pub issuer: Name,
+    pub serial: SerialNumber,
+    pub validity: (SystemTime, SystemTime),
+    pub key: Vec<u8>,
+    /// The DER SubjectPublicKeyInfo, and its SHA-256.
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     pub key_info: Vec<u8>,
+    pub key_digest: Hex<32>,
+    /// Whether it could be a VCEK's or a VLEK's.
+    pub is_leaf: bool,
+    /// Of an authority: how many others may stand below it.
+    depth: Option<u8>,
+    extensions: Vec<Extension>,
+    /// The subject and the issuer as text. Writing a chain's costs half as much as a signature.
+    names: OnceLock<[String; 2]>,
 }
 
 impl Certificate {
@@ -87,8 +111,30 @@ impl Certificate {
             let parsed = x509_cert::Certificate::from_der(file)?;
             let contents = parsed.tbs_certificate();
             let algorithms = [contents.signature(), parsed.signature_algorithm()];
-            let signed = Signed::new(file, algorithms, parsed.signature())?;
-            Ok(Self { key_info: contents.subject_public_key_info().to_der()?, signed, parsed })
+            let (key, validity) = (contents.subject_public_key_info(), contents.validity());
+            let key_info = key.to_der()?;
+            let extensions = contents.extensions().cloned().unwrap_or_default();
+            let depth = extension(&extensions, BasicConstraints::OID)
+                .and_then(|value| BasicConstraints::from_der(value).ok())
+                .filter(|constraints| constraints.ca)
+                .map(|constraints| constraints.path_len_constraint.unwrap_or(u8::MAX));
+            Ok(Self {
+                signed: Signed::new(file, algorithms, parsed.signature())?,
+                subject: contents.subject().clone(),
+                issuer: contents.issuer().clone(),
+                serial: contents.serial_number().clone(),
+                validity: (
+                    validity.not_before.to_system_time(),
+                    validity.not_after.to_system_time(),
+                ),
+                key: key.subject_public_key.raw_bytes().into(),
+                key_digest: Hex::digest(&SHA256, &[&key_info]),
+                key_info,
+                is_leaf: depth.is_none() && is_p384(key),
+                depth,
+                extensions,
+                names: OnceLock::new(),
+            })
         };
         read().map_err(|error: der::Error| {
             if Crl::from_der(file).is_ok() {
@@ -99,75 +145,66 @@ impl Certificate {
         })
     }
 
-    pub fn subject(&self) -> &Name {
-        self.parsed.tbs_certificate().subject()
-    }
-
-    pub fn issuer(&self) -> &Name {
-        self.parsed.tbs_certificate().issuer()
+    /// An authority that is built in: an intermediate under `root`, or else a root.
+    pub fn known(
+        subject: Name,
+        serial: u32,
+        validity: (SystemTime, SystemTime),
+        key: &SubjectPublicKeyInfoOwned,
+        root: Option<&Self>,
+    ) -> der::Result<Self> {
+        let key_info = key.to_der()?;
+        let key_digest = Hex::digest(&SHA256, &[&key_info]);
+        Ok(Self {
+            signed: Signed::Known { by: root.map_or(key_digest, |root| root.key_digest) },
+            issuer: root.map_or(&subject, |root| &root.subject).clone(),
+            subject,
+            serial: serial.into(),
+            validity,
+            key: key.subject_public_key.raw_bytes().into(),
+            key_info,
+            key_digest,
+            is_leaf: false,
+            depth: Some(root.is_none().into()),
+            extensions: Vec::new(),
+            names: OnceLock::new(),
+        })
     }
 
     /// The subject's common name, quoted and escaped.
     pub fn name(&self) -> String {
-        short_name(self.subject())
+        short_name(&self.subject)
     }
 
     pub fn is_self_issued(&self) -> bool {
-        self.subject() == self.issuer()
+        self.subject == self.issuer
     }
 
     pub fn is_the_emulators(&self) -> bool {
-        self.issuer().to_string().contains("nsgx emulator")
+        self.names()[1].contains("nsgx emulator")
     }
 
-    pub fn serial(&self) -> &SerialNumber {
-        self.parsed.tbs_certificate().serial_number()
-    }
-
-    pub fn validity(&self) -> (SystemTime, SystemTime) {
-        let validity = self.parsed.tbs_certificate().validity();
-        (validity.not_before.to_system_time(), validity.not_after.to_system_time())
-    }
-
-    pub fn key(&self) -> &[u8] {
-        self.parsed.tbs_certificate().subject_public_key_info().subject_public_key.raw_bytes()
-    }
-
-    pub fn key_digest(&self) -> Hex<32> {
-        Hex::digest(&SHA256, &[&self.key_info])
-    }
-
-    /// Whether it could be a VCEK's or a VLEK's.
-    pub fn is_leaf(&self) -> bool {
-        self.constraints().is_none()
-            && is_p384(self.parsed.tbs_certificate().subject_public_key_info())
-    }
-
-    /// The basic constraints of an authority.
-    fn constraints(&self) -> Option<BasicConstraints> {
-        let constraints =
-            BasicConstraints::from_der(self.extension(BasicConstraints::OID)?).ok()?;
-        constraints.ca.then_some(constraints)
+    fn names(&self) -> &[String; 2] {
+        self.names
+            .get_or_init(|| [&self.subject, &self.issuer].map(|name| escaped(&name.to_string())))
     }
 
     /// Whether it may sign a certificate, with this many authorities below it.
     pub fn may_issue(&self, below: u8) -> bool {
-        let depth = |found: BasicConstraints| found.path_len_constraint.unwrap_or(u8::MAX);
         let usage = |value| KeyUsage::from_der(value).is_ok_and(|usage| usage.key_cert_sign());
-        self.constraints().is_some_and(|constraints| depth(constraints) >= below)
+        self.depth.is_some_and(|depth| depth >= below)
             && self.extension(KeyUsage::OID).is_none_or(usage)
     }
 
     /// A critical extension that we don't know, which RFC 5280 makes a reason to refuse.
     pub fn unknown_critical_extension(&self) -> Option<Oid> {
-        let extensions = self.parsed.tbs_certificate().extensions()?.iter();
-        let mut critical = extensions.filter(|found| found.critical).map(|found| found.extn_id);
+        let mut critical =
+            self.extensions.iter().filter(|found| found.critical).map(|found| found.extn_id);
         critical.find(|id| ![BasicConstraints::OID, KeyUsage::OID].contains(id))
     }
 
     pub fn extension(&self, id: Oid) -> Option<&[u8]> {
-        let extensions = self.parsed.tbs_certificate().extensions()?;
-        extensions.iter().find(|found| found.extn_id == id).map(|found| found.extn_value.as_bytes())
+        extension(&self.extensions, id)
     }
 
     fn text_extension(&self, id: Oid) -> Option<String> {
@@ -176,6 +213,10 @@ impl Certificate {
 
     pub fn product_name(&self) -> Option<String> {
         self.text_extension(PRODUCT_NAME)
+    }
+
+    pub fn cloud_provider(&self) -> Option<String> {
+        self.text_extension(PROVIDER)
     }
 
     /// AMD writes the bare bytes, where its specification has an OCTET STRING. Both are taken.
@@ -201,17 +242,22 @@ impl Certificate {
     }
 
     pub fn claims(&self) -> CertificateClaims {
-        let (not_before, not_after) = self.validity();
+        let (not_before, not_after) = self.validity;
+        let [subject, issuer] = self.names().clone();
         CertificateClaims {
-            subject: escaped(&self.subject().to_string()),
-            issuer: escaped(&self.issuer().to_string()),
+            subject,
+            issuer,
             not_before: time::show(not_before),
             not_after: time::show(not_after),
-            key_sha256: self.key_digest(),
+            key_sha256: self.key_digest,
             product_name: self.product_name(),
-            cloud_provider: self.text_extension(PROVIDER),
+            cloud_provider: self.cloud_provider(),
         }
     }
+}
+
+fn extension(extensions: &[Extension], id: Oid) -> Option<&[u8]> {
+    extensions.iter().find(|found| found.extn_id == id).map(|found| found.extn_value.as_bytes())
 }
 
 pub(crate) fn is_p384(key: &SubjectPublicKeyInfoOwned) -> bool {
@@ -221,42 +267,4 @@ pub(crate) fn is_p384(key: &SubjectPublicKeyInfoOwned) -> bool {
 pub(crate) fn short_name(name: &Name) -> String {
     let common = name.common_name().ok().flatten().map(|common| common.value().into_owned());
     format!("'{}'", escaped(&common.unwrap_or_else(|| name.to_string())))
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Crl {
-    pub signed: Signed,
-    pub issuer: Name,
-    pub next_update: Option<SystemTime>,
-    pub revoked: Vec<SerialNumber>,
-}
-
-impl Crl {
-    pub fn from_der(file: &[u8]) -> Result<Self> {
-        let wrong = |error: der::Error| {
-            unreadable!("found no revocation list: {}", escaped(&error.to_string()))
-        };
-        let parsed: CertificateList = CertificateList::from_der(file).map_err(wrong)?;
-        let list = parsed.tbs_cert_list;
-        let algorithms = [&list.signature, &parsed.signature_algorithm];
-        let signed = Signed::new(file, algorithms, &parsed.signature).map_err(wrong)?;
-        // Delta and partial lists are marked by such an extension, and would hide revocations.
-        if let Some(found) = list.crl_extensions.iter().flatten().find(|found| found.critical) {
-            return Err(unreadable!(
-                "the revocation list has the critical extension {}; wanted a full list",
-                found.extn_id
-            ));
-        }
-        let revoked = list.revoked_certificates.into_iter().flatten();
-        Ok(Self {
-            signed,
-            issuer: list.issuer,
-            next_update: list.next_update.map(|time| time.to_system_time()),
-            revoked: revoked.map(|entry| entry.serial_number).collect(),
-        })
-    }
-
-    pub fn is_current(&self, now: SystemTime) -> bool {
-        self.next_update.is_some_and(|end| now <= end)
-    }
 }

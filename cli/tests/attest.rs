@@ -58,13 +58,12 @@ fn parsed(output: &Output) -> Value {
 }
 
 #[test]
-fn all_seven_real_reports_are_trusted() {
+fn all_seven_real_reports_are_refused_until_their_risks_are_accepted() {
     let Some(cases) = support::real::cases() else { return };
     let desk = Desk::new(&Machine::new());
     for case in cases {
         desk.write("report", &case.report);
         desk.write("leaf", &case.leaf);
-        desk.write("chain", case.file("chain.pem"));
         let extra = match case.name {
             "milan-v2-debug" => "--allow-debug-vm",
             "milan-v5-crl" => {
@@ -73,12 +72,48 @@ fn all_seven_real_reports_are_trusted() {
             }
             _ => "",
         };
-        let line = format!("verify-snp report --certs leaf --certs chain {extra} --at {}", case.at);
-        let output = desk.nsgx(&line);
+        let line = format!("verify-snp report --certs leaf {extra} --at {}", case.at);
+        desk.nsgx(&line).failure(1, "accept the risk with --accept-advisory AMD-SB-3059");
+        let output = desk.nsgx(&format!("{line} --allow-outdated-tcb"));
+        assert!(
+            output.stdout.contains("WAIVED       advisory              AMD-SB-3059"),
+            "{output}"
+        );
+        assert!(output.stdout.contains("the table of 2027-01-02"), "{output}");
         assert!(output.success().ends_with("\ntrusted\n"), "{output}");
         assert!(output.stdout.contains("not checked  measurement"), "{output}");
         assert_eq!(output.stdout.contains("ok           revocation"), extra == "--crl list");
     }
+}
+
+#[test]
+fn advisories_are_added_and_waived_by_flags_and_shown_in_json() {
+    let machine = Machine::new().with(|m| m.become_cpu([0x19, 1, 1], 29, 222));
+    let desk = Desk::new(&machine);
+    desk.write("table", machine.advisories(""));
+    let advisories = |flags: &str, status| {
+        let output = desk.verify(&format!("--json --advisories table {flags}"));
+        assert_eq!(output.status, status, "{output}");
+        parsed(&output)["advisories"].clone()
+    };
+    let expected = json!({"date": "2027-01-02", "failed": ["AMD-SB-3059"], "waived": ["BadFuse"], "not_checked": ["AMD-SB-3061"]});
+    assert_eq!(advisories("--accept-advisory BadFuse", 1), expected);
+    let both = advisories("--accept-advisory BadFuse --accept-advisory AMD-SB-3059", 0);
+    assert_eq!(both["waived"], json!(["BadFuse", "AMD-SB-3059"]));
+    desk.verify("--accept-advisory BadFuze").failure(2, "has AMD-SB-3015");
+    desk.verify("--advisories policy").failure(2, "policy: line 2");
+}
+
+#[test]
+fn a_folder_serves_for_certificates_and_a_files_name_stays_text() {
+    let machine = Machine::new();
+    let desk = Desk::new(&machine);
+    desk.write("vcek.der", &machine.chain()[0]);
+    desk.write("ask.pem", pem("CERTIFICATE", &machine.chain()[1]));
+    desk.trusting("verify-snp report --certs .").success();
+    desk.trusting("verify-snp report --certs . --cloud-provider AWS")
+        .failure(1, "cloud-provider: found none");
+    desk.nsgx("verify-snp é\x1b[2J").failure(2, "é\\u{1b}[2J: No such file");
 }
 
 #[test]
@@ -118,7 +153,7 @@ fn each_flag_is_applied() {
         ("monitor", hex(&[0x11; 48]), hex(&[1; 48])),
         ("id-key-digest", format!("0x{}", hex(&[0x1d; 48]).to_uppercase()), hex(&[1; 48])),
         ("min-guest-svn", "2".into(), "3".into()),
-        ("host-data", hex(&[0; 32]), hex(&[1; 32])),
+        ("host-data", "00".into(), hex(&[1; 32])),
         ("min-tcb", "snp=24,microcode=219".into(), "snp=25".into()),
         ("mrenclave", hex(&[0xe1; 32]), hex(&[1; 32])),
         ("mrsigner", hex(&[0x51; 32]), hex(&[1; 32])),
@@ -202,7 +237,7 @@ fn one_file_may_come_from_stdin() {
         running.wait()
     };
     piped(&format!("verify-snp - --trust-root chain --at {NOW}")).success();
-    piped("verify-snp report --certs -").failure(2, "stdin: found 1184 bytes");
+    piped("verify-snp report --certs -").failure(2, "stdin: found an SNP report");
     let twice = Running::start(&mut desk.command("verify-snp - --certs -"));
     twice.send(machine.chain().concat());
     twice.wait().failure(2, "only one file");
@@ -246,10 +281,10 @@ fn inspect_shows_without_judging_and_emits_a_policy_that_verify_takes() {
 
 #[test]
 fn a_newer_report_is_refused_by_verify_and_unreadable_to_inspect() {
-    let desk = Desk::new(&Machine::new().with(|m| m.report.version = 6));
-    desk.trusting("verify-snp report").failure(1, "SNP report version 6");
-    desk.verify("").failure(1, "SNP report version 6");
-    desk.nsgx("inspect report").failure(2, "SNP report version 6");
+    let desk = Desk::new(&Machine::new().with(|m| m.report.version = 7));
+    desk.trusting("verify-snp report").failure(1, "SNP report version 7");
+    desk.verify("").failure(1, "SNP report version 7");
+    desk.nsgx("inspect report").failure(2, "SNP report version 7");
 }
 
 #[test]

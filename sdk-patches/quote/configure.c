@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "verify.h"
 
@@ -13,7 +14,8 @@
 
 typedef nsgx_status (*consumer)(nsgx_verifier *, const void *, size_t);
 
-static bool load(nsgx_verifier *verifier, const char *variable, const char *path, consumer take)
+/* These two return what is wrong, or NULL. */
+static const char *load_file(nsgx_verifier *verifier, const char *path, consumer take)
 {
 	FILE *file = fopen(path, "rbe");
 	char *data = file ? malloc(ROOM) : NULL;
@@ -24,12 +26,26 @@ static bool load(nsgx_verifier *verifier, const char *variable, const char *path
 		problem = strerror(errno);
 	else if (take(verifier, data, size) != NSGX_OK)
 		problem = nsgx_error();
-	if (problem)
-		fprintf(stderr, "nsgx: no evidence is trusted: %s: %s; mend the file or set %s\n", path,
-			problem, variable);
 	free(data);
 	if (file)
 		fclose(file);
+	return problem;
+}
+
+static const char *load_folder(nsgx_verifier *verifier, const char *path)
+{
+	return nsgx_add_certificate_folder(verifier, path) == NSGX_OK ? NULL : nsgx_error();
+}
+
+static bool load(nsgx_verifier *verifier, const char *variable, const char *path, consumer take)
+{
+	struct stat status;
+	bool is_folder = take == nsgx_add_certificates && !stat(path, &status) && S_ISDIR(status.st_mode);
+	const char *problem = is_folder ? load_folder(verifier, path) : load_file(verifier, path, take);
+
+	if (problem)
+		fprintf(stderr, "nsgx: no quote is trusted: %s: %s; mend the file or set %s\n", path,
+			problem, variable);
 	return !problem;
 }
 
@@ -56,7 +72,8 @@ nsgx_verifier *configured_verifier(void)
 	if (load(verifier, "NSGX_POLICY", policy && *policy ? policy : DEFAULT_POLICY, nsgx_set_policy) &&
 	    load_each(verifier, "NSGX_TRUST_ROOT", nsgx_add_trust_root) &&
 	    load_each(verifier, "NSGX_CERTS", nsgx_add_certificates) &&
-	    load_each(verifier, "NSGX_CRL", nsgx_add_crl))
+	    load_each(verifier, "NSGX_CRL", nsgx_add_crl) &&
+	    load_each(verifier, "NSGX_ADVISORIES", nsgx_add_advisories))
 		return verifier;
 	nsgx_verifier_free(verifier);
 	return NULL;

@@ -198,16 +198,19 @@ impl RelyingParty {
     fn passes_other_quotes_to_intel(&self) {
         let (policy, intel) = (&self.policy, "NSGX_INTEL_QUOTEVERIFY=./intel.so");
         fs::write(self.folder.join("intel.bin"), [&[3, 0, 2][..], &[0; 997]].concat()).unwrap();
+        let both = &format!("{policy}allow-intel-quotes = true");
+        self.refuses(policy, intel, "sgx intel.bin", "e026", "allow-intel-quotes");
+        self.refuses(both, "NSGX_POLICY=missing", "sgx intel.bin", "e067", "NSGX_POLICY");
         assert_eq!(
-            self.run("", intel, "sgx intel.bin 77").success(),
+            self.run(both, intel, "sgx intel.bin 77").success(),
             "Intel got 1000 bytes of type 2 at 77\nerror 0 result a007 expired 0 supplement 9\n"
         );
-        assert_eq!(self.run(policy, intel, "sgx quote.bin").success(), TRUSTED);
+        assert_eq!(self.run(both, intel, "sgx quote.bin").success(), TRUSTED);
         self.refuses("", intel, "sgx quote.bin", "e067", "is empty");
-        self.refuses(policy, "", "sgx intel.bin", "e00e", "needs Intel's");
+        self.refuses(both, "", "sgx intel.bin", "e00e", "needs Intel's");
         let ours = text(built("lib/nsgx/sdk/lib/libsgx_dcap_quoteverify.so.1"));
         let itself = format!("NSGX_INTEL_QUOTEVERIFY='{ours}'");
-        self.refuses(policy, &itself, "sgx intel.bin", "e00e", "needs Intel's");
+        self.refuses(both, &itself, "sgx intel.bin", "e00e", "needs Intel's");
     }
 
     fn uses_the_c_interface(&self) {

@@ -18,7 +18,7 @@ extern "C" {
 /* Only NSGX_OK means trusted. Later versions may add failures. */
 typedef enum {
 	NSGX_OK = 0,
-	NSGX_REFUSED = 1,	/* a check failed */
+	NSGX_REFUSED = 1,	/* a check failed, or the platform is known to be broken */
 	NSGX_UNREADABLE = 2,	/* a file or an argument is malformed */
 	NSGX_UNAVAILABLE = 3,	/* a certificate or a revocation list is missing */
 	NSGX_BAD_POLICY = 4,	/* the policy is missing or malformed, or proves nothing */
@@ -40,10 +40,13 @@ void nsgx_verifier_free(nsgx_verifier *verifier);
 
 /* The policy in TOML, as for `nsgx verify --policy`. After a failure the verifier has none. */
 nsgx_status nsgx_set_policy(nsgx_verifier *verifier, const void *file, size_t size);
-/* As --certs, --crl and --trust-root. A trust root replaces AMD's. */
+/* As --certs, --crl, --trust-root and --advisories. A trust root replaces AMD's. */
 nsgx_status nsgx_add_certificates(nsgx_verifier *verifier, const void *file, size_t size);
 nsgx_status nsgx_add_crl(nsgx_verifier *verifier, const void *file, size_t size);
 nsgx_status nsgx_add_trust_root(nsgx_verifier *verifier, const void *file, size_t size);
+nsgx_status nsgx_add_advisories(nsgx_verifier *verifier, const void *file, size_t size);
+/* As --certs with a folder. */
+nsgx_status nsgx_add_certificate_folder(nsgx_verifier *verifier, const char *path);
 /* As --at: judges certificates at this many seconds after 1970, and not by the clock. */
 nsgx_status nsgx_set_time(nsgx_verifier *verifier, int64_t seconds);
 
@@ -62,11 +65,21 @@ nsgx_status nsgx_verify(const nsgx_verifier *verifier, const void *evidence, siz
 nsgx_status nsgx_verify_monitor(const nsgx_verifier *verifier, const void *evidence, size_t size,
 				nsgx_enclave *enclave);
 
+/* Does what `nsgx verify-snp` does, for a bare report. The report data is as for nsgx_verify. */
+nsgx_status nsgx_verify_snp(const nsgx_verifier *verifier, const void *report, size_t size,
+			    const void *report_data, size_t report_data_size);
+
 /* Whether a quote claims to be nsgx evidence and not Intel's. This verifies nothing. */
 bool nsgx_is_evidence(const void *quote, size_t size);
 
 /* Why this thread's last call failed. The text lasts until its next failure. */
 const char *nsgx_error(void);
+
+/*
+ * This thread's last verdict, as `nsgx verify --json` prints it: the claims, each check, the date of
+ * the advisories and those that were waived. It is "" before the first, and lasts until the next.
+ */
+const char *nsgx_verdict(void);
 
 #ifdef __cplusplus
 }

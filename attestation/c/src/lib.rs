@@ -6,13 +6,15 @@
 #![allow(unsafe_code, reason = "a C interface")]
 #![allow(clippy::missing_safety_doc, reason = "the crate's one contract is stated above")]
 
+mod dcap;
+
 use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nsgx_abi::evidence::{Header, KEY_TYPE, VENDOR_ID};
-use nsgx_attestation::{Document, Error, Policy, ReportData, Verdict};
-use zerocopy::FromBytes;
+use nsgx_attestation::{Error, Policy, ReportData, Verdict, is_evidence, to_json};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -37,47 +39,61 @@ pub struct Enclave {
     miscselect: u32,
 }
 
-#[derive(Default)]
 pub struct Verifier {
     inner: nsgx_attestation::Verifier,
     policy: Option<Policy>,
 }
 
 impl Verifier {
-    fn policy(&self) -> Result<Policy> {
+    fn policy(&self) -> Result<&Policy> {
         let missing = || Error::Policy("there is no policy; call nsgx_set_policy".into());
-        self.policy.clone().ok_or_else(missing)
+        self.policy.as_ref().ok_or_else(missing)
     }
 
-    fn verify_monitor(&self, evidence: &[u8]) -> Result<Verdict> {
-        let mut policy = self.policy()?;
-        let not_raw = || Error::Input("found something else, wanted raw nsgx evidence".into());
-        if !is_evidence(evidence) || evidence.len() > nsgx_abi::evidence::MAX_SIZE {
-            return Err(not_raw());
+    /// The policy, with this report data unless it is null.
+    unsafe fn policy_with(&self, report_data: *const u8, size: usize) -> Result<Policy> {
+        let mut policy = self.policy()?.clone();
+        if !report_data.is_null() || size != 0 {
+            // SAFETY: the crate's contract.
+            let data = ReportData::new(unsafe { bytes(report_data, size) }?)?;
+            (policy.report_data, policy.any_report_data) = (Some(data), false);
         }
-        // The caller will read these very bytes, so they must never be taken for text that
-        // encodes other evidence.
-        let hex: String = evidence.iter().map(|byte| format!("{byte:02x}")).collect();
-        if policy.mrenclave.is_empty() && policy.mrsigner.is_empty() {
-            let Document::Evidence(claims) = Document::read(hex.as_bytes())? else {
-                return Err(not_raw());
-            };
-            policy.mrenclave.extend(claims.enclave.map(|enclave| enclave.mrenclave));
-        }
-        policy.any_report_data |= policy.report_data.is_none();
-        self.inner.verify(hex.as_bytes(), &policy)
+        Ok(policy)
     }
 }
 
+/// What a thread's calls have left to be asked for.
+#[derive(Default)]
+struct Last {
+    error: CString,
+    verdict: Option<Result<Verdict>>,
+    json: CString,
+}
+
 thread_local! {
-    static LAST_ERROR: RefCell<CString> = RefCell::default();
+    static LAST: RefCell<Last> = RefCell::default();
+}
+
+/// A thread that is ending has nowhere to keep anything.
+fn keep(change: impl FnOnce(&mut Last)) {
+    let _ = LAST.try_with(|last| change(&mut last.borrow_mut()));
+}
+
+/// Runs a verification, keeps its verdict, and describes a trusted enclave.
+unsafe fn judge(enclave: *mut Enclave, verify: impl FnOnce() -> Result<Verdict>) -> Status {
+    let result = verify();
+    let status = status(|| {
+        // SAFETY: the crate's contract.
+        unsafe { describe(result.as_ref().map_err(Error::clone)?, enclave) };
+        Ok(())
+    });
+    keep(|last| last.verdict = Some(result));
+    status
 }
 
 fn status(work: impl FnOnce() -> Result<()>) -> Status {
     let Err(error) = work() else { return Status::Ok };
-    // A thread that is ending has nowhere to keep the text.
-    let _ = LAST_ERROR
-        .try_with(|last| last.replace(CString::new(error.to_string()).unwrap_or_default()));
+    keep(|last| last.error = CString::new(error.to_string()).unwrap_or_default());
     match error {
         Error::Input(_) => Status::Unreadable,
         Error::Policy(_) => Status::BadPolicy,
@@ -95,14 +111,10 @@ unsafe fn bytes<'a>(data: *const u8, size: usize) -> Result<&'a [u8]> {
     given((!data.is_null()).then(|| unsafe { std::slice::from_raw_parts(data, size) }))
 }
 
-/// Like the verifier, this takes one mark as enough, so that a damaged header is refused here.
-fn is_evidence(quote: &[u8]) -> bool {
-    Header::read_from_prefix(quote)
-        .is_ok_and(|(header, _)| header.vendor_id == VENDOR_ID || header.key_type == KEY_TYPE)
-}
-
-unsafe fn describe(verdict: Verdict, to: *mut Enclave) {
-    let Some(claims) = verdict.claims.and_then(|claims| claims.enclave) else { return };
+unsafe fn describe(verdict: &Verdict, to: *mut Enclave) {
+    let Some(claims) = verdict.claims.as_ref().and_then(|claims| claims.enclave.as_ref()) else {
+        return;
+    };
     let enclave = Enclave {
         mrenclave: claims.mrenclave.0,
         mrsigner: claims.mrsigner.0,
@@ -121,7 +133,9 @@ unsafe fn describe(verdict: Verdict, to: *mut Enclave) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nsgx_verifier_new() -> Box<Verifier> {
-    Box::default()
+    // Clones share the signatures that they have checked, and the DCAP library makes one a call.
+    static BLANK: LazyLock<nsgx_attestation::Verifier> = LazyLock::new(Default::default);
+    Box::new(Verifier { inner: BLANK.clone(), policy: None })
 }
 
 #[unsafe(no_mangle)]
@@ -158,6 +172,20 @@ macro_rules! adder {
 adder!(nsgx_add_certificates, add_certificates);
 adder!(nsgx_add_crl, add_crl);
 adder!(nsgx_add_trust_root, add_trust_root);
+adder!(nsgx_add_advisories, add_advisories);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nsgx_add_certificate_folder(
+    verifier: Option<&mut Verifier>,
+    path: *const c_char,
+) -> Status {
+    status(|| {
+        // SAFETY: the crate's contract.
+        let path = given((!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }))?;
+        let path = std::ffi::OsStr::from_bytes(path.to_bytes());
+        given(verifier)?.inner.add_certificate_folder(path.as_ref())
+    })
+}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nsgx_set_time(verifier: Option<&mut Verifier>, seconds: i64) -> Status {
@@ -180,20 +208,32 @@ pub unsafe extern "C" fn nsgx_verify(
     report_data_size: usize,
     enclave: *mut Enclave,
 ) -> Status {
-    status(|| {
-        let verifier = given(verifier)?;
-        let mut policy = verifier.policy()?;
-        // SAFETY: the crate's contract.
-        unsafe {
-            if !report_data.is_null() || report_data_size != 0 {
-                let data = bytes(report_data, report_data_size)?;
-                (policy.report_data, policy.any_report_data) =
-                    (Some(ReportData::new(data)?), false);
-            }
-            describe(verifier.inner.verify(bytes(evidence, size)?, &policy)?, enclave);
-        }
-        Ok(())
-    })
+    // SAFETY: the crate's contract.
+    unsafe {
+        judge(enclave, || {
+            let verifier = given(verifier)?;
+            let policy = verifier.policy_with(report_data, report_data_size)?;
+            verifier.inner.verify(bytes(evidence, size)?, &policy)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nsgx_verify_snp(
+    verifier: Option<&Verifier>,
+    report: *const u8,
+    size: usize,
+    report_data: *const u8,
+    report_data_size: usize,
+) -> Status {
+    // SAFETY: the crate's contract.
+    unsafe {
+        judge(std::ptr::null_mut(), || {
+            let verifier = given(verifier)?;
+            let policy = verifier.policy_with(report_data, report_data_size)?;
+            verifier.inner.verify_snp(bytes(report, size)?, &policy)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -203,11 +243,13 @@ pub unsafe extern "C" fn nsgx_verify_monitor(
     size: usize,
     enclave: *mut Enclave,
 ) -> Status {
-    status(|| {
-        // SAFETY: the crate's contract.
-        unsafe { describe(given(verifier)?.verify_monitor(bytes(evidence, size)?)?, enclave) };
-        Ok(())
-    })
+    // SAFETY: the crate's contract.
+    unsafe {
+        judge(enclave, || {
+            let verifier = given(verifier)?;
+            verifier.inner.verify_monitor(bytes(evidence, size)?, verifier.policy()?)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -218,5 +260,19 @@ pub unsafe extern "C" fn nsgx_is_evidence(quote: *const u8, size: usize) -> bool
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nsgx_error() -> *const c_char {
-    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    LAST.try_with(|last| last.borrow().error.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nsgx_verdict() -> *const c_char {
+    let json = |last: &RefCell<Last>| {
+        let mut last = last.borrow_mut();
+        let json = last.verdict.as_ref().map(to_json).unwrap_or_default();
+        // The same text keeps its address, as the header promises.
+        if last.json.as_bytes() != json.as_bytes() {
+            last.json = CString::new(json).unwrap_or_default();
+        }
+        last.json.as_ptr()
+    };
+    LAST.try_with(json).unwrap_or(c"".as_ptr())
 }

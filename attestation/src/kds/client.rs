@@ -4,9 +4,10 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ring::digest::SHA256;
+use aws_lc_rs::digest::SHA256;
 use ureq::http::Uri;
 use ureq::tls::TlsConfig;
 
@@ -17,6 +18,8 @@ use crate::{Hex, MAX_INPUT_SIZE};
 
 /// How long a cached revocation list serves before the server is asked for a newer one.
 const LIST_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long a server that failed to renew a list is left alone, so that not each verification waits.
+const DOWN_TIME: Duration = Duration::from_secs(5 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
 /// AMD's key server, or a mirror with the same paths.
@@ -26,6 +29,7 @@ pub struct KeyServer {
     agent: ureq::Agent,
     cache: Option<PathBuf>,
     timeout: Duration,
+    last_failure: Arc<Mutex<Option<Instant>>>,
 }
 
 impl KeyServer {
@@ -54,7 +58,13 @@ impl KeyServer {
             config = config.proxy(None);
         }
         let agent = config.build().into();
-        Ok(Self { url: url.into(), agent, cache: None, timeout: Duration::from_secs(30) })
+        Ok(Self {
+            url: url.into(),
+            agent,
+            cache: None,
+            timeout: Duration::from_secs(30),
+            last_failure: Arc::default(),
+        })
     }
 
     /// Keeps good answers in `folder`. AMD limits the rate of requests, so a service needs this.
@@ -70,7 +80,8 @@ impl KeyServer {
     }
 
     /// `None` if the server has no such file. Only what is `good` enters or leaves the cache, so a
-    /// damaged or lapsed copy is fetched again.
+    /// damaged or lapsed copy is fetched again. An old list that has not lapsed serves while the
+    /// server is down or throttles.
     pub(crate) fn get(
         &self,
         request: &Request,
@@ -78,11 +89,23 @@ impl KeyServer {
     ) -> Result<Option<Bundle>> {
         let url = format!("{}{}", self.url, request.path);
         let path = self.cache_path(request);
-        if let Some(bundle) = path.as_deref().and_then(|path| cached(path, request)).filter(good) {
-            return Ok(Some(bundle));
-        }
+        let copy = path.as_deref().and_then(cached).filter(|(bundle, _)| good(bundle));
+        let copy = match copy {
+            Some((bundle, age)) if !request.changes || age < LIST_AGE || self.is_down() => {
+                return Ok(Some(bundle));
+            }
+            copy => copy.map(|(bundle, _)| bundle),
+        };
         let failed = |why: String| Error::Unavailable(format!("can't fetch {url}: {why}"));
-        let Some(body) = self.download(&url).map_err(failed)? else { return Ok(None) };
+        let body = match (self.download(&url, copy.is_none()), copy) {
+            (Ok(Some(body)), _) => body,
+            (Ok(None), _) => return Ok(None),
+            (Err(why), None) => return Err(failed(why)),
+            (Err(_), copy) => {
+                *self.last_failure() = Some(Instant::now());
+                return Ok(copy);
+            }
+        };
         let bundle = Bundle::read(&body).map_err(|error| failed(error.to_string()))?;
         if let Some(path) = path.filter(|_| good(&bundle)) {
             // A cache that can't be written costs only time.
@@ -96,7 +119,15 @@ impl KeyServer {
         Some(self.cache.as_ref()?.join("v1").join(name.to_string()))
     }
 
-    fn download(&self, url: &str) -> std::result::Result<Option<Vec<u8>>, String> {
+    fn last_failure(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_down(&self) -> bool {
+        self.last_failure().is_some_and(|failure| failure.elapsed() < DOWN_TIME)
+    }
+
+    fn download(&self, url: &str, may_retry: bool) -> std::result::Result<Option<Vec<u8>>, String> {
         let start = Instant::now();
         let left = || self.timeout.saturating_sub(start.elapsed());
         let describe = |error: ureq::Error| match error {
@@ -120,7 +151,7 @@ impl KeyServer {
             let asked = response.headers().get("retry-after");
             let asked = asked.and_then(|value| value.to_str().ok()?.trim().parse().ok());
             let wait = pause.max(Duration::from_secs(asked.unwrap_or(0)));
-            if wait >= left() {
+            if !may_retry || wait >= left() {
                 return Err(format!("the server answered {status}; try again in {wait:?}"));
             }
             std::thread::sleep(wait);
@@ -129,11 +160,10 @@ impl KeyServer {
     }
 }
 
-fn cached(path: &Path, request: &Request) -> Option<Bundle> {
-    if request.changes && fs::metadata(path).ok()?.modified().ok()?.elapsed().ok()? > LIST_AGE {
-        return None;
-    }
-    Bundle::read(&fs::read(path).ok()?).ok()
+/// With its age. One from the future counts as old.
+fn cached(path: &Path) -> Option<(Bundle, Duration)> {
+    let age = fs::metadata(path).ok()?.modified().ok()?.elapsed().unwrap_or(Duration::MAX);
+    Some((Bundle::read(&fs::read(path).ok()?).ok()?, age))
 }
 
 /// Writes the file whole or not at all, since other threads and processes share the cache.

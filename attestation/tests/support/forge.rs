@@ -157,7 +157,11 @@ impl Draft {
 
     /// A revocation list in this authority's name.
     pub fn list(&self, revoked: &[u8], until: Option<&str>) -> Vec<u8> {
-        let start = time("2026-01-01");
+        self.list_from("2026-01-01", revoked, until)
+    }
+
+    pub fn list_from(&self, start: &str, revoked: &[u8], until: Option<&str>) -> Vec<u8> {
+        let start = time(start);
         let mut fields = vec![der(1_u8), ecdsa_sha384(), der(self.subject.clone()), start.clone()];
         fields.extend(until.map(time));
         let entries: Vec<_> =
@@ -218,9 +222,32 @@ impl Machine {
         let (report, raw) = (&mut self.report, u64::from_le_bytes(tcb));
         [report.reported_tcb, report.current_tcb, report.committed_tcb, report.launch_tcb] =
             [raw; 4];
+        self.enclave.cpu_svn.tcb = tcb;
         for (arc, level) in arcs.into_iter().zip(tcb) {
             self.leaf.set(&format!("1.3.6.1.4.1.3704.1.3.{arc}"), der(level));
         }
+    }
+
+    /// Makes it this processor, with this SNP firmware and microcode, every mitigation and SMT on.
+    pub fn become_cpu(&mut self, cpuid: [u8; 3], snp: u8, microcode: u8) {
+        let report = &mut self.report;
+        (report.version, report.cpuid, report.platform_info) = (5, cpuid, 0b10_0001);
+        (report.launch_mitigations, report.current_mitigations) = (u64::MAX, u64::MAX);
+        if cpuid[0] == 0x1a {
+            report.chip_id[8..].fill(0);
+            self.leaf.set(PRODUCT_NAME, text("Turin"));
+            self.leaf.set(HARDWARE_ID, vec![0xc1; 8]);
+            self.set_tcb([1, 2, 3, snp, 0, 0, 0, microcode], [9, 1, 2, 3, 5, 6, 7, 8]);
+        } else {
+            self.leaf.set(PRODUCT_NAME, text(if cpuid[1] < 0x10 { "Milan-B0" } else { "Genoa" }));
+            self.set_tcb([4, 1, 0, 0, 0, 0, snp, microcode], [1, 2, 4, 5, 6, 7, 3, 8]);
+        }
+    }
+
+    /// A file for `--advisories` that holds this machine to the table, with these lines more.
+    pub fn advisories(&self, lines: &str) -> String {
+        let root = hex(digest(&SHA256, &self.root.key.info()).as_ref());
+        format!("version = 1\ndate = 2020-01-01\nalso-under = ['{root}']\n{lines}")
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {

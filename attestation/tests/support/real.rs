@@ -55,6 +55,16 @@ pub fn cases() -> Option<[Case; 7]> {
     }))
 }
 
+/// A folder of `../shared/cases`, on the same terms.
+pub fn sample(name: &str) -> Option<PathBuf> {
+    let folder = nsgx_tests::root().join("../shared/cases").join(name);
+    if !folder.is_dir() {
+        nsgx_tests::skip_test("../shared/cases is absent");
+        return None;
+    }
+    Some(folder)
+}
+
 pub fn case(name: &str) -> Option<Case> {
     Some(cases()?.into_iter().find(|case| case.name == name).expect(name))
 }
@@ -81,7 +91,8 @@ impl Case {
 
     /// The least that accepts it.
     pub fn policy(&self) -> Policy {
-        super::policy(if self.name.ends_with("debug") { "allow-debug-vm = true" } else { "" })
+        let debug = self.name.ends_with("debug");
+        super::policy(&format!("allow-outdated-tcb = true\nallow-debug-vm = {debug}"))
     }
 
     #[track_caller]

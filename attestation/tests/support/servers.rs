@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use rustls::crypto::ring::sign::any_ecdsa_type;
+use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::WantsServerCert;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -85,10 +85,9 @@ pub fn credentials(certificate: Vec<u8>, key: &Key) -> Arc<SingleCertAndKey> {
     Arc::new(CertifiedKey::new(vec![certificate.into()], key).into())
 }
 
-#[allow(deprecated, reason = "it is the provider that the library uses")]
 pub fn server_builder() -> ConfigBuilder<ServerConfig, WantsVerifier> {
     let builder =
-        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     builder.with_safe_default_protocol_versions().unwrap()
 }
 

@@ -6,7 +6,7 @@ use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, KeyUsages};
 
 use crate::support::forge::{BASIC_CONSTRAINTS, HARDWARE_ID, NOW, PRODUCT_NAME, PROVIDER};
 use crate::support::forge::{Draft, Key, Machine, der, text};
-use crate::support::{assert_error, failed, outcome, policy};
+use crate::support::{assert_error, failed, flipped, outcome, policy};
 
 const NONE: [&str; 0] = [];
 
@@ -16,11 +16,7 @@ fn failures(change: impl FnOnce(&mut Machine)) -> Vec<&'static str> {
 }
 
 fn make_turin(machine: &mut Machine) {
-    machine.report.cpuid = [0x1a, 0x11, 0];
-    machine.report.chip_id[8..].fill(0);
-    machine.leaf.set(PRODUCT_NAME, text("Turin"));
-    machine.leaf.set(HARDWARE_ID, vec![0xc1; 8]);
-    machine.set_tcb([1, 2, 3, 4, 0, 0, 0, 200], [9, 1, 2, 3, 5, 6, 7, 8]);
+    machine.become_cpu([0x1a, 0x11, 0], 4, 200);
 }
 
 #[test]
@@ -35,24 +31,26 @@ fn a_made_up_chain_passes_only_under_its_own_root() {
 }
 
 #[test]
-fn versions_2_to_5_are_read_and_only_5_has_mitigations() {
-    for version in 2..=5 {
+fn versions_2_to_6_are_read_and_have_mitigations_from_5() {
+    for version in 2..=6 {
         let machine = Machine::new().with(|machine| {
             machine.report.version = version;
+            // Version 6 has extended TCBs here.
+            machine.report.reserved3[24..120].fill(if version == 6 { 7 } else { 0 });
             (machine.report.launch_mitigations, machine.report.current_mitigations) = (1, 3);
         });
         let snp = machine.judge_report("").unwrap().claims.unwrap().snp;
         assert_eq!(snp.cpu.is_some(), version > 2);
         let mitigations = snp.launch_mitigations.zip(snp.current_mitigations);
-        assert_eq!(mitigations, (version == 5).then_some((1, 3)));
+        assert_eq!(mitigations, (version >= 5).then_some((1, 3)));
     }
 }
 
 #[test]
 fn another_report_version_is_refused_by_name() {
-    for version in [0, 1, 6, 0x103] {
+    for version in [0, 1, 7, 0x103] {
         let judged = Machine::new().with(|m| m.report.version = version).judge_report("");
-        assert_error!(judged, Refused, format!("SNP report version {version}, wanted 2 to 5"));
+        assert_error!(judged, Refused, format!("SNP report version {version}, wanted 2 to 6"));
     }
 }
 
@@ -145,6 +143,46 @@ fn a_vlek_and_a_vcek_do_not_stand_in_for_each_other() {
 }
 
 #[test]
+fn a_vleks_cloud_provider_is_a_claim_that_a_policy_can_name() {
+    let vlek = Machine::new().with(|machine| {
+        machine.report.key_info = 4;
+        machine.leaf.remove(HARDWARE_ID);
+        machine.leaf.set(PROVIDER, text("CN=a \"cloud\""));
+    });
+    let open = vlek.judge_report("").unwrap();
+    assert_eq!(outcome(&open, "cloud-provider"), Outcome::NotChecked);
+    let claims = open.claims.unwrap();
+    assert_eq!(claims.snp.cloud_provider.as_deref(), Some("CN=a \"cloud\""));
+    let named = "cloud-provider = ['other', 'CN=a \"cloud\"']";
+    assert_eq!(failed(vlek.judge_report(named)), NONE);
+    assert_eq!(failed(vlek.judge_report("cloud-provider = 'CN=a'")), ["cloud-provider"]);
+    assert_eq!(failed(Machine::new().judge_report(named)), ["cloud-provider"]);
+    let emitted = nsgx_attestation::Policy::parse(claims.starting_policy().as_bytes()).unwrap();
+    assert_eq!(emitted.cloud_provider, ["CN=a \"cloud\""]);
+}
+
+#[test]
+fn a_report_that_the_host_asked_for_is_refused_whatever_the_policy() {
+    let machine = Machine::new().with(|m| m.report.vmpl = u32::MAX);
+    assert_error!(machine.judge_report(""), Refused, "the host asked for (VMPL 0xffffffff)");
+    assert_eq!(failed(machine.judge_report("vmpl = 0xffffffff")), ["report-requester"]);
+}
+
+#[test]
+fn an_unknown_product_or_kind_of_key_is_refused_by_its_name() {
+    let judge = |cpuid, key: u32| {
+        let change = |m: &mut Machine| {
+            (m.report.version, m.report.cpuid, m.report.key_info) = (6, cpuid, key << 2)
+        };
+        Machine::new().with(change).judge_report("")
+    };
+    assert_error!(judge([0x1a, 0x50, 0], 2), Refused, "found Venice (family 0x1a model 0x50");
+    assert_error!(judge([0x1b, 1, 0], 0), Refused, "found an unknown product (family 0x1b");
+    assert_error!(judge([0x19, 1, 1], 2), Refused, "signing-key: found a chip-secret VCEK");
+    assert_error!(judge([0x19, 1, 1], 5), Refused, "a reserved kind of key (SIGNING_KEY 5)");
+}
+
+#[test]
 fn an_unsigned_report_or_another_algorithm_is_refused() {
     assert_eq!(failures(|m| m.report.key_info = 7 << 2), ["report-signature"]);
     assert_eq!(failures(|m| m.report.key_info = 2), ["report-signature"]);
@@ -163,6 +201,27 @@ fn every_certificate_of_the_chain_must_be_valid() {
     assert_eq!(failures(|m| m.leaf.validity[1] = past), ["certificate-validity"]);
     assert_eq!(failures(|m| m.intermediate.validity[1] = past), ["certificate-validity"]);
     assert_eq!(failures(|m| m.root.validity[1] = past), ["certificate-validity"]);
+}
+
+#[test]
+fn a_changed_authority_is_refused_the_second_time_too() {
+    let machine = Machine::new();
+    let [leaf, intermediate, root] = machine.chain();
+    // The root that is given has lapsed, so the chain depends on one that is only offered.
+    let lapsed = machine.with(|m| m.root.validity[1] = "2021-01-01");
+    let changed = |der: &[u8]| flipped(der, der.len() * 8 - 1);
+    for (files, expected) in [
+        ([&leaf, &intermediate, &root], 0),
+        ([&leaf, &changed(&intermediate), &root], 1),
+        ([&leaf, &intermediate, &changed(&root)], 1),
+    ] {
+        let mut verifier = lapsed.trusting_verifier();
+        files.into_iter().for_each(|file| verifier.add_certificates(file).unwrap());
+        for _ in 0..2 {
+            let judged = verifier.verify_snp(&machine.signed_report(), &policy(""));
+            assert_eq!(failed(judged).len(), expected);
+        }
+    }
 }
 
 #[test]
@@ -195,37 +254,6 @@ fn a_reissued_leaf_serves_beside_a_lapsed_one_and_a_fleets() {
     assert_eq!(judge(&verifier), ["certificate-validity"]);
     verifier.add_certificates(&machine.chain()[0]).unwrap();
     assert_eq!(judge(&verifier), NONE);
-}
-
-#[test]
-fn revocation_lists_are_applied() {
-    let machine = Machine::new();
-    let judge = |lists: &[Vec<u8>], lines: &str| {
-        let mut verifier = machine.verifier();
-        lists.iter().for_each(|list| verifier.add_crl(list).unwrap());
-        verifier.verify_snp(&machine.signed_report(), &policy(lines))
-    };
-    let (root, current, lapsed) = (&machine.root, Some("2026-09-01"), Some("2026-07-01"));
-    // Serial 0 is the leaf's, but a root's list is about what the root issued.
-    let passing = judge(&[root.list(&[0, 9], current)], "require-crl = true").unwrap();
-    assert_eq!(outcome(&passing, "revocation"), Outcome::Passed);
-    assert_eq!(failed(judge(&[root.list(&[], lapsed), root.list(&[], current)], "")), NONE);
-
-    let impostor = Draft { key: Key::new(), ..root.clone() };
-    let leaves = machine.intermediate.list(&[0], current);
-    for (lists, cause) in [
-        (vec![root.list(&[2], current)], "'SEV-Milan' revoked by 'ARK-Milan'"),
-        (vec![root.list(&[2], lapsed), root.list(&[], current)], "'SEV-Milan' revoked"),
-        (vec![leaves, root.list(&[], current)], "'SEV-VCEK' revoked by 'SEV-Milan'"),
-        (vec![root.list(&[], lapsed)], "lapsed at 2026-07-01"),
-        (vec![root.list(&[], None)], "lapsed at no stated time"),
-        (vec![impostor.list(&[], current)], "signature does not fit"),
-        // It says nothing about the intermediate itself.
-        (vec![machine.intermediate.list(&[], current)], "one from 'ARK-Milan'"),
-    ] {
-        assert_error!(judge(&lists, ""), Refused, cause);
-    }
-    assert_eq!(failed(judge(&[], "require-crl = true")), ["revocation"]);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use nsgx_abi::evidence::Evidence;
 use nsgx_abi::sgx::attribute;
-use nsgx_abi::snp::certificates::{ASK, CRL, VCEK};
-use nsgx_attestation::{Document, Error, Policy};
+use nsgx_abi::snp::certificates::VCEK;
+use nsgx_attestation::{Document, Error, Policy, Verifier};
 
 use crate::support::forge::{Key, Machine, evidence_policy};
 use crate::support::{assert_error, failed, flipped, guid_table, hex, policy};
@@ -128,18 +128,54 @@ fn a_newer_format_is_refused_by_name() {
 }
 
 #[test]
-fn a_list_in_the_evidence_does_not_count_and_a_wild_entry_is_an_error() {
+fn a_wild_entry_is_an_error() {
     let machine = Machine::new();
-    let [leaf, intermediate, _] = machine.chain();
-    let list = machine.root.list(&[], Some("2027-01-01"));
-    let mut table = guid_table(&[(VCEK, &leaf), (ASK, &intermediate), (CRL, &list)]);
-    let verify = |table: &[u8], lines| {
-        machine.trusting_verifier().verify(&machine.evidence_with(table), &evidence_policy(lines))
-    };
-    assert_eq!(failed(verify(&table, "")), NONE);
-    assert_eq!(failed(verify(&table, "require-crl = true")), ["revocation"]);
+    let mut table = guid_table(&[(VCEK, &machine.chain()[0])]);
     table[16..24].fill(0xff);
-    assert_error!(verify(&table, ""), Input, "does not fit");
+    let judged = machine.verifier().verify(&machine.evidence_with(&table), &evidence_policy(""));
+    assert_error!(judged, Input, "does not fit");
+}
+
+#[test]
+fn raw_evidence_is_never_decoded_and_only_verify_monitor_leaves_the_enclave_open() {
+    let machine = Machine::new();
+    let (verifier, file) = (machine.verifier(), machine.evidence());
+    verifier.verify_raw(&file, &evidence_policy("")).unwrap();
+    let monitor = policy(&format!("monitor = '{}'", hex(&[0x11; 48])));
+    assert_error!(verifier.verify_raw(&file, &monitor), Policy, "no enclave is named");
+    verifier.verify_monitor(&file, &monitor).unwrap();
+    assert_error!(verifier.verify_monitor(&file, &policy("")), Policy, "no monitor is named");
+    let other = machine.with(|m| m.enclave.mrenclave[0] = 0).evidence();
+    assert_eq!(failed(verifier.verify_monitor(&other, &evidence_policy(""))), ["mrenclave"]);
+    for judge in [Verifier::verify_raw, Verifier::verify_monitor] {
+        assert_error!(
+            judge(&verifier, hex(&file).as_bytes(), &evidence_policy("")),
+            Input,
+            "wanted raw"
+        );
+    }
+}
+
+#[test]
+fn a_starting_policy_requires_the_protective_flags_that_the_report_shows() {
+    let machine =
+        Machine::new().with(|m| (m.report.platform_info, m.report.policy) = (0xff, 0x3f3_0000));
+    let Ok(Document::Evidence(claims)) = Document::read(&machine.evidence()) else { panic!() };
+    let policy = Policy::parse(claims.starting_policy().as_bytes()).unwrap();
+    let without = |platform: u64, guest: u64| {
+        let change = |m: &mut Machine| {
+            m.report.platform_info &= !platform;
+            m.report.policy &= !guest;
+        };
+        failed(machine.verifier().verify(&machine.with(change).evidence(), &policy))
+    };
+    // SMT, trusted I/O and CXL protect nothing.
+    assert_eq!(without(1 | 1 << 7, 1 << 16 | 1 << 21), NONE);
+    (1..=6).for_each(|bit| assert_eq!(without(1 << bit, 0), ["require-platform"]));
+    for bit in [20, 22, 23, 24, 25] {
+        assert_eq!(without(0, 1 << bit), ["require-guest-policy"]);
+    }
+    assert!(claims.starting_policy().contains("\"iommu-write-safe\""));
 }
 
 #[test]

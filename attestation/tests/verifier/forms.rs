@@ -46,6 +46,9 @@ fn a_report_gives_the_same_verdict_in_every_form() {
             let mut forms = encodings(&report);
             forms.extend([response(0, &report, 1216), response(0, &report, 4000)]);
             forms.push(base64(&response(0, &report, 4000)).into());
+            for padding in [&b"\n"[..], b"\r\n", &[0; 2912], &[0xff; 16]] {
+                forms.push([&report, padding].concat());
+            }
             for (index, form) in forms.iter().enumerate() {
                 assert_eq!(verdict(form), expected, "{}, form {index}", case.name);
             }
@@ -79,6 +82,9 @@ fn certificates_give_the_same_verdict_in_every_form() {
         bundle.replace('\n', ""),
         format!("Café, Überbringer:\n{leaf}\nsubject=CN = SEV\n{intermediate}{root}-- \nBye"),
         format!("{{\"chain\": \"{}\"}}", bundle.replace('\n', "\\n")),
+        bundle.replace('\n', "\\r\\n").replace('/', "\\/").replace('+', "\\u002B"),
+        format!("# SNP certificates\n{bundle}"),
+        format!("[root@host]# cat *.pem\n{bundle}"),
         bundle.replace('\n', "  \n    "),
         base64(bundle.as_bytes()),
         base64(&table),
@@ -126,7 +132,12 @@ fn what_is_no_report_is_named() {
         (Vec::new(), "empty"),
         (b" \r\n".into(), "only white space"),
         (report[..1000].into(), "1000 bytes that start like an SNP report"),
-        ([&report[..], b"\n"].concat(), "1185 bytes"),
+        ([&report[..], b"\x01\xfe"].concat(), "after the 1184 bytes"),
+        (report.repeat(2), "found an SNP report, wanted certificates or padding"),
+        (br#"{"error": "throttled"}"#.into(), "JSON that holds no report"),
+        (br#"{"report": "pending!"}"#.into(), "in the JSON's 'report'"),
+        (br#"{"outblob": "AAAA"#.into(), "the JSON is damaged"),
+        (b"report:{version:3 signature_algo:1}".into(), "attest -outform bin"),
         (hex(&report)[1..].into(), "an even number"),
         (format!("report: {}", hex(&report)).into(), "found ':' in line 1"),
         (b"<html>\x41 429</html>".into(), "found '<'"),
@@ -142,6 +153,59 @@ fn what_is_no_report_is_named() {
 }
 
 #[test]
+fn a_dump_is_named_with_its_cure() {
+    let machine = Machine::new();
+    for file in [machine.signed_report(), machine.evidence(), machine.chain().concat()] {
+        let dump = |line: &dyn Fn(usize, &[u8]) -> String| {
+            file.chunks(16)
+                .enumerate()
+                .map(|(at, row)| line(at * 16, row) + "\n")
+                .collect::<String>()
+        };
+        for text in [
+            dump(&|at, row| format!("{at:08x}: {} ....", wrapped(&hex(row), 4, " "))),
+            dump(&|at, row| format!("{at:08x}  {} |....|", wrapped(&hex(row), 2, " "))),
+            dump(&|at, row| format!("{at:07x} {}", wrapped(&hex(row), 4, " "))),
+            dump(&|at, row| format!("{at:06x} {}", wrapped(&hex(row), 2, " "))),
+            dump(&|at, row| format!("{at:07o} {}", wrapped(&hex(row), 2, " "))),
+        ] {
+            assert_error!(
+                machine.verifier().verify_snp(text.as_bytes(), &policy("")),
+                Input,
+                "xxd -p"
+            );
+            assert_error!(
+                Verifier::new().add_certificates(text.as_bytes()),
+                Input,
+                "a dump with offsets"
+            );
+        }
+    }
+}
+
+#[test]
+fn text_inside_a_binary_file_is_not_taken_for_the_file() {
+    let machine = Machine::new()
+        .with(|m| m.report.report_data[..21].copy_from_slice(b"\n-----BEGIN A-----\n{\""));
+    machine.judge_report("").unwrap();
+}
+
+#[test]
+fn an_empty_table_is_passed_over_and_explains_a_missing_certificate() {
+    let machine = Machine::new();
+    for empty in [&b""[..], b"\n", &[0; 4096], br#"{"auxblob": ""}"#] {
+        let judge = |mut verifier: Verifier| {
+            verifier.add_certificates(empty).unwrap();
+            verifier.verify_snp(&machine.signed_report(), &policy(""))
+        };
+        judge(machine.verifier()).unwrap();
+        assert_error!(judge(machine.trusting_verifier()), Unavailable, "the host has stored none");
+        assert!(Verifier::new().add_crl(empty).is_err());
+        assert!(Verifier::new().add_trust_root(empty).is_err());
+    }
+}
+
+#[test]
 fn what_is_no_certificate_is_named() {
     let machine = Machine::new();
     let [leaf, ..] = machine.chain();
@@ -150,13 +214,13 @@ fn what_is_no_certificate_is_named() {
     for (file, cause) in [
         (guid_table(&[(uefi_order, &leaf)]), "UEFI's byte order"),
         (guid_table(&[(VCEK, &leaf)])[..200].into(), "does not fit"),
-        (vec![0; 4096], "the host has stored none"),
         (leaf[..200].into(), "damaged"),
         (pem("CERTIFICATE", &leaf)[..200].into(), "cut short"),
         (pem("CERTIFICATE", &leaf[..200]).into(), "damaged"),
-        (pem("PUBLIC KEY", &machine.aik.info()).into(), "found a PEM PUBLIC KEY"),
-        (b"<html>Too many requests</html>".into(), "no -----BEGIN line"),
-        (machine.signed_report(), "not DER, PEM or a GUID table"),
+        (pem("PUBLIC KEY", &machine.aik.info()).into(), "found a public key"),
+        (b"<html>Too many requests</html>".into(), "text that is not PEM"),
+        (machine.signed_report(), "found an SNP report, wanted certificates"),
+        (b"{}".into(), "JSON that holds no report and no certificate"),
     ] {
         assert_error!(Verifier::new().add_certificates(&file), Input, cause);
     }

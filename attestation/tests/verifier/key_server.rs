@@ -1,10 +1,12 @@
 //! Fetching, from a mock on loopback.
 
 use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use nsgx_abi::snp::certificates::{ASK, VCEK};
-use nsgx_attestation::{KeyServer, Outcome};
+use nsgx_attestation::{KeyServer, Outcome, parse_time};
 
 use crate::support::forge::{Machine, PRODUCT_NAME, evidence_policy, text};
 use crate::support::real::cases;
@@ -24,6 +26,61 @@ fn judge(machine: &Machine, server: KeyServer) -> Judged {
     verifier.verify_snp(&machine.signed_report(), &policy(""))
 }
 
+fn cached(cache: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(cache.join("v1")).unwrap().map(|file| file.unwrap().path())
+}
+
+fn age(cache: &Path) {
+    let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 60 * 60);
+    cached(cache)
+        .for_each(|path| fs::File::open(path).unwrap().set_modified(two_days_ago).unwrap());
+}
+
+fn empty_list(machine: &Machine) -> Vec<u8> {
+    machine.root.list(&[], GOOD_UNTIL)
+}
+
+#[test]
+fn a_cached_list_serves_while_the_server_is_down_until_it_lapses() {
+    let machine = Machine::new();
+    let (chain, list) = (machine.chain(), empty_list(&machine));
+    let trouble = Arc::new(Mutex::new(None::<fn() -> Reply>));
+    let mock = MockKds::start({
+        let trouble = trouble.clone();
+        move |path| {
+            trouble
+                .lock()
+                .unwrap()
+                .map_or_else(|| files(path, &chain, Some(&list)), |reply| reply())
+        }
+    });
+    let cache = tempfile::tempdir().unwrap();
+    let server = || client(&mock).with_cache(cache.path());
+    judge(&machine, server()).unwrap();
+    age(cache.path());
+    let replies: [fn() -> Reply; 3] = [
+        || Reply::Status("429 Too Many"),
+        || Reply::Status("500 Broken"),
+        || Reply::Status("no HTTP"),
+    ];
+    for reply in replies {
+        *trouble.lock().unwrap() = Some(reply);
+        mock.take_requests();
+        let server = server();
+        for _ in 0..2 {
+            let verdict = judge(&machine, server.clone()).unwrap();
+            assert_eq!(outcome(&verdict, "revocation"), Outcome::Passed);
+        }
+        assert_eq!(mock.take_requests(), ["/vcek/v1/Milan/crl"], "it is asked once");
+    }
+    let mut later = machine.trusting_verifier();
+    later.set_time(parse_time("2027-01-02").unwrap());
+    later.set_key_server(server());
+    assert_error!(later.verify_snp(&machine.signed_report(), &policy("")), Unavailable, "/crl");
+    *trouble.lock().unwrap() = Some(|| NOT_FOUND);
+    assert_error!(judge(&machine, server()), Unavailable, "/crl: the server does not have it");
+}
+
 #[test]
 fn a_real_chain_and_list_are_fetched_once_and_then_come_from_the_cache() {
     let Some([.., case, _]) = cases() else { return };
@@ -38,26 +95,24 @@ fn a_real_chain_and_list_are_fetched_once_and_then_come_from_the_cache() {
     };
     let chip = crate::support::hex(&case.report[0x1a0..0x1e0]);
     let leaf = format!("/vcek/v1/Milan/{chip}?blSPL=04&teeSPL=00&snpSPL=29&ucodeSPL=222");
-    let all = [&leaf, "/vcek/v1/Milan/cert_chain", "/vcek/v1/Milan/crl"];
+    let all = [&leaf, "/vcek/v1/Milan/crl"];
     assert_eq!(requests(), all);
     assert_eq!(requests(), [""; 0]);
 
-    let cached = || fs::read_dir(cache.path().join("v1")).unwrap().map(|file| file.unwrap().path());
-    let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 60 * 60);
-    cached().for_each(|path| fs::File::open(path).unwrap().set_modified(two_days_ago).unwrap());
-    assert_eq!(requests(), all[2..], "only the list changes");
-    cached().for_each(|path| fs::write(path, "damaged").unwrap());
+    age(cache.path());
+    assert_eq!(requests(), all[1..], "only the list changes");
+    cached(cache.path()).for_each(|path| fs::write(path, "damaged").unwrap());
     assert_eq!(requests(), all);
 }
 
 #[test]
 fn certificates_that_are_at_hand_are_not_fetched() {
     let machine = Machine::new();
-    let mock = MockKds::start(|_| NOT_FOUND);
+    let mock = MockKds::serving(machine.chain(), Some(empty_list(&machine)));
     let mut verifier = machine.trusting_verifier();
     verifier.set_key_server(client(&mock));
     let verdict = verifier.verify(&machine.evidence(), &evidence_policy("")).unwrap();
-    assert_eq!(outcome(&verdict, "revocation"), Outcome::NotChecked);
+    assert_eq!(outcome(&verdict, "revocation"), Outcome::Passed);
     assert_eq!(mock.take_requests(), ["/vcek/v1/Milan/crl"]);
 }
 
@@ -67,29 +122,27 @@ fn a_version_2_report_is_looked_up_under_each_product_that_it_may_be() {
         machine.report.version = 2;
         machine.leaf.set(PRODUCT_NAME, text("Genoa"));
     });
-    let chain = machine.chain();
-    let mock =
-        MockKds::start(
-            move |path| {
-                if path.contains("Genoa") { files(path, &chain, None) } else { NOT_FOUND }
-            },
-        );
+    let (chain, list) = (machine.chain(), empty_list(&machine));
+    let mock = MockKds::start(move |path| match path.contains("Genoa") {
+        true => files(path, &chain, Some(&list)),
+        false => NOT_FOUND,
+    });
     let cache = tempfile::tempdir().unwrap();
     judge(&machine, client(&mock).with_cache(cache.path())).unwrap();
     assert!(mock.take_requests()[0].starts_with("/vcek/v1/Milan/c1"));
     // AMD's rate limit counts requests that find nothing, too.
     judge(&machine, client(&mock).with_cache(cache.path())).unwrap();
-    assert_eq!(mock.take_requests(), ["/vcek/v1/Genoa/crl"]);
+    assert_eq!(mock.take_requests(), [""; 0]);
 }
 
 #[test]
 fn a_rate_limit_is_waited_out() {
     let machine = Machine::new();
-    let chain = machine.chain();
+    let (chain, list) = (machine.chain(), empty_list(&machine));
     let mut limits =
         ["429 Too Many Requests\r\nRetry-After: 1", "429 Too Many Requests"].into_iter();
     let mock = MockKds::start(move |path| {
-        limits.next().map_or_else(|| files(path, &chain, None), Reply::Status)
+        limits.next().map_or_else(|| files(path, &chain, Some(&list)), Reply::Status)
     });
     let start = Instant::now();
     judge(&machine, client(&mock)).unwrap();
@@ -132,6 +185,8 @@ fn a_list_that_is_revoking_lapsed_or_blocked_is_no_pass() {
         if path.ends_with("crl") { Reply::Status("403 No") } else { files(path, &chain, None) }
     });
     assert_error!(judge(&machine, client(&mock)), Unavailable, "/crl: the server answered 403");
+    let mock = MockKds::serving(machine.chain(), None);
+    assert_error!(judge(&machine, client(&mock)), Unavailable, "/crl: the server does not have it");
 }
 
 /// Nothing signs the evidence's table, and anybody can put the VCEK's key in a certificate.
@@ -150,7 +205,9 @@ fn a_made_up_leaf_before_the_genuine_one_does_not_choose_the_list() {
         let table = guid_table(&[(VCEK, &decoy), (VCEK, &leaf), (ASK, &intermediate)]);
         let judged = verifier.verify(&machine.evidence_with(&table), &evidence_policy(""));
         assert_eq!(failed(judged), ["revocation"]);
-        assert_eq!(mock.take_requests(), ["/vcek/v1/Milan/crl"]);
+        let lists: Vec<_> =
+            mock.take_requests().into_iter().filter(|path| path.ends_with("crl")).collect();
+        assert_eq!(lists, ["/vcek/v1/Milan/crl"]);
     }
 }
 
@@ -172,7 +229,7 @@ fn a_mirror_is_not_trusted_and_cannot_spoil_the_cache() {
 #[test]
 fn a_cache_that_cannot_be_written_costs_only_time() {
     let machine = Machine::new();
-    let mock = MockKds::serving(machine.chain(), None);
+    let mock = MockKds::serving(machine.chain(), Some(empty_list(&machine)));
     let not_a_folder = tempfile::NamedTempFile::new().unwrap();
     judge(&machine, client(&mock).with_cache(not_a_folder.path())).unwrap();
 }

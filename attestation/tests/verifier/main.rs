@@ -3,11 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod advisories;
+mod c_libraries;
 mod chains;
 mod evidence;
 mod forms;
 mod key_server;
 mod measurements;
+mod other_tools;
 mod policies;
 mod real_reports;
+mod revocation;
 mod tls;

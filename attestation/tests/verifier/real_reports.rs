@@ -11,7 +11,7 @@ use crate::support::{assert_error, failed, flipped, hex, outcome, policy};
 const NONE: [&str; 0] = [];
 
 #[test]
-fn all_seven_verify_with_the_claims_that_their_sources_give() {
+fn all_seven_are_genuine_with_the_claims_that_their_sources_give() {
     let Some(cases) = cases() else { return };
     let (milan, vcek) = (Product::Milan, SigningKey::Vcek);
     let expected = [
@@ -46,7 +46,7 @@ fn every_bit_flip_is_refused(name: &str) {
         let judged = verifier.verify_snp(&flipped(&case.report, bit), &policy);
         let Err(Error::Refused(verdict)) = judged else { panic!("bit {bit}: {judged:?}") };
         // Not merely for a policy that the new value breaks.
-        let forged = ["report-signature", "report-version", "certificate-product"];
+        let forged = ["report-signature", "report-version", "certificate-product", "signing-key"];
         assert!(verdict.failures().any(|check| forged.contains(&check.name)), "bit {bit}");
     }
 }
@@ -91,9 +91,24 @@ fn one_verifier_picks_each_reports_chain_out_of_all() {
 }
 
 #[test]
-fn a_changed_certificate_is_refused_the_second_time_too() {
+fn a_report_and_its_leaf_are_enough() {
+    let Some(cases) = cases() else { return };
+    for case in cases {
+        let shown = |file: &[u8]| match Document::read(file).unwrap() {
+            Document::Certificates { certificates, .. } => format!("{certificates:?}"),
+            other => panic!("{other:?}"),
+        };
+        let claims = case.judge(&case.verifier_with(&[&case.leaf])).unwrap().claims.unwrap();
+        let genuine = [&case.leaf[..], &case.intermediate, &case.root].concat();
+        assert_eq!(format!("{:?}", claims.certificates), shown(&genuine), "{}", case.name);
+    }
+}
+
+#[test]
+fn a_changed_certificate_never_serves_and_not_the_second_time_either() {
     let Some(case) = case("milan-v3") else { return };
     let genuine = [&case.leaf, &case.intermediate, &case.root];
+    let expected = format!("{:?}", case.judge(&case.verifier()));
     for (index, certificate) in genuine.into_iter().enumerate() {
         // In the serial number, and in the signature.
         for byte in [15, certificate.len() - 1] {
@@ -102,7 +117,14 @@ fn a_changed_certificate_is_refused_the_second_time_too() {
             files[index] = &changed;
             let verifier = case.verifier_with(&files);
             for _ in 0..2 {
-                assert_eq!(failed(case.judge(&verifier)), ["certificate-chain"]);
+                match index {
+                    0 => assert_eq!(failed(case.judge(&verifier)), ["certificate-chain"]),
+                    _ => assert_eq!(
+                        format!("{:?}", case.judge(&verifier)),
+                        expected,
+                        "the built-in one serves"
+                    ),
+                }
             }
         }
     }
@@ -132,14 +154,17 @@ fn the_leaf_is_matched_with_the_reported_tcb_and_not_the_current_one() {
     assert_eq!(outcome(&verdict, "certificate-tcb"), Outcome::Passed);
     let snp = verdict.claims.unwrap().snp;
     assert_eq!((snp.reported_tcb.microcode, snp.current_tcb.microcode), (217, 220));
-    let minimum = policy("min-tcb = { microcode = 218 }");
+    let minimum = policy("allow-outdated-tcb = true\nmin-tcb = { microcode = 218 }");
     assert_eq!(failed(case.verifier().verify_snp(&case.report, &minimum)), ["min-tcb"]);
 }
 
 #[test]
 fn a_debug_vm_is_refused_unless_allowed() {
     let Some(case) = case("milan-v2-debug") else { return };
-    assert_eq!(failed(case.verifier().verify_snp(&case.report, &policy(""))), ["debug-vm"]);
+    assert_eq!(
+        failed(case.verifier().verify_snp(&case.report, &policy("allow-outdated-tcb = true"))),
+        ["debug-vm"]
+    );
 }
 
 #[test]
@@ -183,7 +208,7 @@ fn a_whole_chain_with_amds_names_and_extensions_is_refused() {
     });
     let (report, [leaf, intermediate, root]) = (forger.signed_report(), forger.chain());
     let judge =
-        |files: &[&[u8]]| failed(case.verifier_with(files).verify_snp(&report, &policy("")));
+        |files: &[&[u8]]| failed(case.verifier_with(files).verify_snp(&report, &case.policy()));
     // Nothing but the root's key is wrong with it.
     assert_eq!(failed(forger.judge_report("")), NONE);
     assert_eq!(judge(&[&leaf, &intermediate, &root]), ["trust-root"]);
@@ -228,9 +253,11 @@ fn a_missing_certificates_error_gives_its_url() {
         let url = format!("{server}/vcek/v1/{path}");
         assert_error!(case.judge(&case.verifier_with(&[])), Unavailable, url);
     }
+    // As a leaf looks whose intermediate is newer than the verifier.
     for (case, path) in [(&genoa, "vcek/v1/Genoa"), (&vlek, "vlek/v1/Milan")] {
+        let leaf = flipped(&case.leaf, case.leaf.len() * 8 - 1);
         let url = format!("{server}/{path}/cert_chain");
-        assert_error!(case.judge(&case.verifier_with(&[&case.leaf])), Unavailable, url);
+        assert_error!(case.judge(&case.verifier_with(&[&leaf])), Unavailable, url);
     }
     assert_error!(vlek.judge(&vlek.verifier_with(&[])), Unavailable, "Only the cloud provider");
 }
@@ -242,8 +269,12 @@ fn a_starting_policy_accepts_its_own_report_and_no_other() {
         let Ok(Document::SnpReport(claims)) = Document::read(&case.report) else { panic!() };
         let mut policy =
             nsgx_attestation::Policy::parse(claims.starting_policy().as_bytes()).unwrap();
-        assert!(!policy.allow_debug_vm);
-        policy.allow_debug_vm = true;
+        assert!(
+            !policy.allow_debug_vm
+                && !policy.allow_outdated_tcb
+                && policy.accept_advisory.is_empty()
+        );
+        (policy.allow_debug_vm, policy.allow_outdated_tcb) = (true, true);
         for other in &cases {
             let trusted = other.verifier().verify_snp(&other.report, &policy).is_ok();
             assert_eq!(trusted, other.name == case.name, "{} {}", case.name, other.name);

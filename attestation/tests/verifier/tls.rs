@@ -5,7 +5,8 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use nsgx_attestation::tls::{EnclaveVerifier, refusal};
-use rustls::{ClientConfig, ClientConnection, ServerConfig, StreamOwned};
+use rustls::client::Resumption;
+use rustls::{ClientConfig, ClientConnection, HandshakeKind, ServerConfig, StreamOwned};
 
 use crate::support::forge::{Draft, Key, Machine, identity};
 use crate::support::servers::{any_client, credentials, server_builder, tls_server};
@@ -66,13 +67,43 @@ fn a_server_can_demand_an_enclave_as_its_client() {
         if let Some(client_key) = client_key {
             client.client_auth_cert_resolver = shown(client_key, &key);
         }
-        let server = server_builder().with_client_cert_verifier(verifier(&machine));
-        exchange(client, server.with_cert_resolver(shown(&key, &key))).1
+        exchange(client, verifier(&machine).server_config(shown(&key, &key))).1
     };
     assert_eq!(received_from(Some(&key)).unwrap(), b"secret");
     let error = received_from(Some(&relay)).unwrap_err();
     assert!(refusal(&error).unwrap().to_string().contains("relayed"));
     assert!(received_from(None).is_err());
+}
+
+#[test]
+fn neither_end_resumes_a_session_with_a_peer_that_would() {
+    let (machine, key) = (Machine::new(), Key::new());
+    let shown = credentials(machine.tls_certificate(&key, &key), &key);
+    let mut ours = verifier(&machine).client_config();
+    ours.client_auth_cert_resolver = shown.clone();
+    let mut eager = ours.clone();
+    eager.resumption = Resumption::default();
+    let lax = server_builder().with_client_cert_verifier(verifier(&machine));
+    let lax = lax.with_cert_resolver(shown.clone());
+
+    let resumes = |client: &ClientConfig, server: &ServerConfig| {
+        let connect = || {
+            let (address, server) = tls_server(server.clone());
+            let connection =
+                ClientConnection::new(client.clone().into(), address.ip().into()).unwrap();
+            let mut stream = StreamOwned::new(connection, TcpStream::connect(address).unwrap());
+            stream.write_all(b"secret").unwrap();
+            stream.conn.send_close_notify();
+            // This takes in the tickets, and ends when the server hangs up.
+            let _ = stream.read_to_end(&mut Vec::new());
+            assert_eq!(server.join().unwrap().unwrap(), b"secret");
+            stream.conn.handshake_kind() == Some(HandshakeKind::Resumed)
+        };
+        !connect() && connect()
+    };
+    assert!(!resumes(&ours, &lax));
+    assert!(!resumes(&eager, &verifier(&machine).server_config(shown)));
+    assert!(resumes(&eager, &lax), "the test can see a resumption");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use nsgx_attestation::{Error, Policy, Verdict, Verifier};
 use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
 
-use super::Result;
+use super::{Result, printable};
 
 pub fn handshake(
     peer: &str,
@@ -21,7 +21,8 @@ pub fn handshake(
     let verifier = EnclaveVerifier::new(Arc::new(verifier), policy)?;
     let host = peer.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
     let name = host.and_then(|(host, _)| ServerName::try_from(host.trim_matches(['[', ']'])).ok());
-    let name = name.ok_or_else(|| Error::Input(format!("found '{peer}', wanted HOST:PORT")))?;
+    let name =
+        name.ok_or_else(|| Error::Input(format!("found '{}', wanted HOST:PORT", printable(peer))))?;
     let failed = |error: io::Error| match (tls::refusal(&error), error.kind()) {
         (Some(refusal), _) => refusal.clone(),
         (_, io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock) => {

@@ -6,8 +6,10 @@ use std::process::ExitCode;
 use nsgx_attestation::{Document, Error};
 use serde_json::{Value, json};
 
-use super::{Result, document, finish, in_file, print, print_json};
+use super::{Result, document, finish, in_file, print};
 
+/// The version of what `--json` prints.
+const JSON_VERSION: u32 = 1;
 /// The numbers that are fields of bits, and read better in hex.
 const BIT_FIELDS: [&str; 10] = [
     "attributes",
@@ -54,6 +56,13 @@ fn inspect(args: &Args) -> Result<()> {
             print(&text)
         }
     }
+}
+
+/// Prints `value`, a JSON object, after the format's version.
+fn print_json(value: serde_json::Value) -> Result<()> {
+    let mut object = serde_json::Map::from_iter([("version".into(), JSON_VERSION.into())]);
+    object.extend(value.as_object().cloned().unwrap_or_default());
+    print(&format!("{:#}\n", serde_json::Value::Object(object)))
 }
 
 /// Writes the members of an object one to a line, and those of inner objects indented.

@@ -14,8 +14,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nsgx_attestation::{Document, Error, MAX_INPUT_SIZE};
 
-/// The version of what `--json` prints.
-const JSON_VERSION: u32 = 1;
 /// The most bytes of an image or an enclave. IGVM's own limit is the same.
 const MAX_LARGE_SIZE: u64 = 4 << 30;
 
@@ -64,11 +62,19 @@ fn document(path: &Path) -> Result<Document> {
 
 /// Names the file in an error about its contents.
 fn in_file(path: &Path, error: Error) -> Error {
-    let name = if path == Path::new("-") { "stdin".into() } else { path.display().to_string() };
+    let name =
+        if path == Path::new("-") { "stdin".into() } else { printable(&path.to_string_lossy()) };
     match error {
         Error::Input(text) => Error::Input(format!("{name}: {text}")),
         other => other,
     }
+}
+
+/// The user's text without anything that a terminal would obey.
+fn printable(text: &str) -> String {
+    let shown =
+        |c: char| if "\\'\"".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
+    text.chars().map(shown).collect()
 }
 
 /// Writes to stdout. A reader that has gone, like `head`, is no failure; a full disk is.
@@ -80,13 +86,6 @@ fn print(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// Prints `value`, a JSON object, after the format's version.
-fn print_json(value: serde_json::Value) -> Result<()> {
-    let mut object = serde_json::Map::from_iter([("version".into(), JSON_VERSION.into())]);
-    object.extend(value.as_object().cloned().unwrap_or_default());
-    print(&format!("{:#}\n", serde_json::Value::Object(object)))
 }
 
 /// Reports an error on stderr and gives the exit status.

@@ -30,6 +30,9 @@ pub struct Common {
     /// The lowest firmware versions, like snp=24,microcode=219; also fmc, bootloader and tee
     #[arg(long, value_name = "NAME=N,...")]
     min_tcb: Option<MinTcb>,
+    /// A cloud provider whose VLEK may have signed, as its certificate names it
+    #[arg(long, value_name = "NAME")]
+    cloud_provider: Vec<String>,
     /// Accept a VM whose memory the host can read
     #[arg(long)]
     allow_debug_vm: bool,
@@ -37,7 +40,17 @@ pub struct Common {
     #[arg(long)]
     allow_migration_agent: bool,
 
-    /// Certificates as DER, PEM or the host's GUID table
+    /// Accept a platform that fails this advisory, such as AMD-SB-3059 or BadFuse
+    #[arg(long, value_name = "NAME", help_heading = "Advisories")]
+    accept_advisory: Vec<String>,
+    /// Accept a platform whatever advisories it fails, and one that the table does not know
+    #[arg(long, help_heading = "Advisories")]
+    allow_outdated_tcb: bool,
+    /// Add these entries to the built-in table
+    #[arg(long, value_name = "FILE", help_heading = "Advisories")]
+    advisories: Vec<PathBuf>,
+
+    /// Certificates as DER, PEM, JSON or the host's GUID table, or a folder of them
     #[arg(long, value_name = "FILE", help_heading = "Certificates")]
     certs: Vec<PathBuf>,
     /// A revocation list, which must be current
@@ -87,6 +100,9 @@ impl Common {
         policy.min_guest_svn = self.min_guest_svn.or(policy.min_guest_svn);
         policy.host_data = self.host_data.or(policy.host_data);
         policy.min_tcb = self.min_tcb.or(policy.min_tcb);
+        replace(&mut policy.cloud_provider, &self.cloud_provider);
+        replace(&mut policy.accept_advisory, &self.accept_advisory);
+        policy.allow_outdated_tcb |= self.allow_outdated_tcb;
         policy.allow_debug_vm |= self.allow_debug_vm;
         policy.allow_migration_agent |= self.allow_migration_agent;
         Ok(policy)
@@ -98,7 +114,14 @@ impl Common {
             load(path, |file| verifier.add_trust_root(file))?;
         }
         for path in &self.certs {
-            load(path, |file| verifier.add_certificates(file))?;
+            if path.is_dir() && path.as_os_str() != "-" {
+                verifier.add_certificate_folder(path).map_err(|error| in_file(path, error))?;
+            } else {
+                load(path, |file| verifier.add_certificates(file))?;
+            }
+        }
+        for path in &self.advisories {
+            load(path, |file| verifier.add_advisories(file))?;
         }
         for path in &self.crl {
             load(path, |file| verifier.add_crl(file))?;

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use nsgx_attestation::{Error, Hex, Outcome, Verdict};
-use serde_json::json;
+use nsgx_attestation::{Error, Hex, Outcome, Verdict, to_json};
 
 use super::options::{Common, replace};
-use super::{Result, connect, finish, load, print, print_json};
+use super::{Result, connect, finish, load, print};
 
 const STATUS_HELP: &str = "Exit status: 0 trusted, 1 refused, 2 unreadable input or wrong usage, 3 a certificate can't be had.";
 
@@ -45,7 +44,7 @@ pub struct EvidenceArgs {
 #[derive(clap::Args)]
 #[command(after_help = STATUS_HELP)]
 pub struct ReportArgs {
-    /// The report: raw, hex or base64, alone or in the firmware's response; - is stdin
+    /// The report: raw, hex or base64, alone or as firmware, Azure, Trustee or go-sev-guest wrap it; - is stdin
     report: PathBuf,
     /// A launch digest to accept
     #[arg(long, value_name = "HEX")]
@@ -88,22 +87,11 @@ pub fn report(args: &ReportArgs) -> ExitCode {
 }
 
 fn conclude(result: Result<Verdict>, json: bool) -> ExitCode {
-    let (word, verdict) = match &result {
-        Ok(verdict) => ("trusted", Some(verdict)),
-        Err(Error::Refused(verdict)) => ("refused", Some(&**verdict)),
-        Err(Error::Unavailable(_)) => ("unavailable", None),
-        Err(_) => ("unreadable", None),
-    };
-    let printed = if json {
-        print_json(json!({
-            "verdict": word,
-            "trusted": result.is_ok(),
-            "error": result.as_ref().err().map(Error::to_string),
-            "checks": verdict.map_or(&[][..], |verdict| &verdict.checks),
-            "claims": verdict.and_then(|verdict| verdict.claims.as_ref()),
-        }))
-    } else {
-        verdict.map_or(Ok(()), |verdict| print(&format!("{}{word}\n", table(verdict))))
+    let printed = match &result {
+        _ if json => print(&(to_json(&result) + "\n")),
+        Ok(verdict) => print(&(table(verdict) + "trusted\n")),
+        Err(Error::Refused(verdict)) => print(&(table(verdict) + "refused\n")),
+        Err(_) => Ok(()),
     };
     finish(result.map(drop).and(printed))
 }
@@ -114,6 +102,7 @@ fn table(verdict: &Verdict) -> String {
         let outcome = match check.outcome {
             Outcome::Passed => "ok",
             Outcome::NotChecked => "not checked",
+            Outcome::Waived => "WAIVED",
             _ => "FAILED",
         };
         format!("{outcome:<12} {:<21} {}\n", check.name, check.found)
