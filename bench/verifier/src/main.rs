@@ -15,26 +15,27 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 type Job<'a> = (&'a str, &'a dyn Fn() -> Result<()>);
 
-const RUNS: usize = 501;
-const SEV: &str = if cfg!(feature = "openssl") { "sev on OpenSSL" } else { "sev on RustCrypto" };
+const SEV: &str = if cfg!(feature = "openssl") { "sev_openssl" } else { "sev_rustcrypto" };
 
-/// Prints each job's median. They take turns, so that all see the same machine.
-fn time(jobs: &[Job]) -> Result<()> {
+/// Prints and returns each job's median. They take turns, so that all see the same machine.
+fn time(jobs: &[Job]) -> Result<Vec<f64>> {
+    let runs = if std::env::args().any(|word| word == "--quick") { 11 } else { 1001 };
     let now = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
     let mut times = vec![Vec::new(); jobs.len()];
-    for _ in 0..RUNS {
+    for _ in 0..runs {
         for ((_, verify), times) in jobs.iter().zip(&mut times) {
             let start = now()?;
             verify()?;
             times.push(now()? - start);
         }
     }
-    for ((what, _), times) in jobs.iter().zip(&mut times) {
+    let medians = jobs.iter().zip(&mut times).map(|((what, _), times)| {
         times.sort();
-        let median = times[RUNS / 2].as_secs_f64();
-        println!("{what:<42} {:5.2} ms {:6.0} a second", median * 1e3, 1.0 / median);
-    }
-    Ok(())
+        let median = times[runs / 2].as_secs_f64() * 1e6;
+        println!("verifier.{what}.microseconds {median:.0}");
+        median
+    });
+    Ok(medians.collect())
 }
 
 /// "Full" starts from the files' bytes. "Cached" parses and checks only the report.
@@ -46,7 +47,9 @@ fn report(case: &Path) -> Result<()> {
     let text = str::from_utf8(&authorities)?;
     let (intermediate, root) = text.split_at(text.rfind("-----BEGIN").ok_or("no certificate")?);
 
-    let (policy, at) = (Policy::default(), parse_time("2026-08-01")?);
+    // Each advisory is still checked.
+    let policy = Policy::parse(b"version = 1\nallow-outdated-tcb = true")?;
+    let at = parse_time("2026-08-01")?;
     let ours = || -> Result<Verifier> {
         let mut verifier = Verifier::new();
         verifier.set_time(at);
@@ -60,12 +63,15 @@ fn report(case: &Path) -> Result<()> {
     };
     let parsed = || AttestationReport::from_bytes(&report);
     let (verifier, chain) = (ours()?, theirs()?);
-    time(&[
-        ("SNP report, full: nsgx", &|| Ok(ours()?.verify_snp(&report, &policy).map(drop)?)),
-        (&format!("SNP report, full: {SEV}"), &|| Ok((&theirs()?, &parsed()?).verify()?)),
-        ("SNP report, cached: nsgx", &|| Ok(verifier.verify_snp(&report, &policy).map(drop)?)),
-        (&format!("SNP report, cached: {SEV}"), &|| Ok((&chain.vek, &parsed()?).verify()?)),
-    ])
+    let times = time(&[
+        ("report.full.nsgx", &|| Ok(ours()?.verify_snp(&report, &policy).map(drop)?)),
+        (&format!("report.full.{SEV}"), &|| Ok((&theirs()?, &parsed()?).verify()?)),
+        ("report.cached.nsgx", &|| Ok(verifier.verify_snp(&report, &policy).map(drop)?)),
+        (&format!("report.cached.{SEV}"), &|| Ok((&chain.vek, &parsed()?).verify()?)),
+    ])?;
+    println!("verifier.full.speedup {:.2}", times[1] / times[0]);
+    println!("verifier.cached.speedup {:.2}", times[3] / times[2]);
+    Ok(())
 }
 
 fn evidence(fixtures: &Path) -> Result<()> {
@@ -79,20 +85,17 @@ fn evidence(fixtures: &Path) -> Result<()> {
     };
     let verifier = ours()?;
     time(&[
-        ("Emulator's evidence, full: nsgx", &|| {
-            Ok(ours()?.verify(&evidence, &policy).map(drop)?)
-        }),
-        ("Emulator's evidence, cached: nsgx", &|| {
-            Ok(verifier.verify(&evidence, &policy).map(drop)?)
-        }),
-    ])
+        ("evidence.full.nsgx", &|| Ok(ours()?.verify(&evidence, &policy).map(drop)?)),
+        ("evidence.cached.nsgx", &|| Ok(verifier.verify(&evidence, &policy).map(drop)?)),
+    ])?;
+    Ok(())
 }
 
 fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    match root.join("../shared/snp-reports/milan-v3") {
-        case if case.is_dir() => report(&case)?,
-        _ => println!("SKIPPED: the SNP report: ../shared/snp-reports is absent"),
+    let case = root.join("../shared/snp-reports/milan-v3");
+    if case.is_dir() {
+        report(&case)?;
     }
     evidence(&root.join("tests/fixtures"))
 }

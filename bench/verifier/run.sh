@@ -1,0 +1,13 @@
+#!/bin/bash
+# run.sh [--quick]: times the verifier beside each build of the sev crate, and prints lines
+# "NAME NUMBER". A speedup is over the fastest of them, in the process in which the two took turns.
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/../../scripts/lib.sh"
+
+for backend in rustcrypto openssl; do
+    cargo run -q --locked --release --manifest-path bench/verifier/Cargo.toml \
+        --target-dir "$TARGET/bench/verifier" --no-default-features --features "$backend" -- "$@"
+done | awk '
+    !($1 in least) { names[++count] = $1; least[$1] = $2 }
+    $2 < least[$1] { least[$1] = $2 }
+    END { for (i = 1; i <= count; i++) print names[i], least[names[i]] }'
