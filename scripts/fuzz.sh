@@ -34,6 +34,19 @@ seed() {
         cp tests/fixtures/state/trust-root.pem "$2"
         tail -c +1819 "$evidence" >"$2/table"
         ;;
+    forms)
+        tail -c +629 "$evidence" | head -c 1184 >"$2/report"
+        tail -c +1819 "$evidence" | cat "$2/report" - >"$2/joined"
+        { printf 'HCLA\1' && head -c 27 /dev/zero && cat "$2/joined"; } >"$2/hcl"
+        printf '{"outblob": "%s", "auxblob": "", "cert_chain": [{"cert_type": "CRL", "data": [48]}]}' \
+            "$(base64 -w0 "$2/report")" >"$2/tsm"
+        printf '{"report": {"version": 3, "cpuid1eaxFms": "10489617", "measurement": null,
+            "launch_tcb": {"bootloader": 1, "tee": 2, "snp": 3, "microcode": 4, "_reserved": [0, 0, 0, 0]},
+            "current": {"major": 1}, "signature": {}}}' >"$2/fields"
+        { printf '\x0a\x85\x04\x08\x02\x5a\x40%064d\x62\x30%048d' 0 0 && head -c 399 "$evidence"; } >"$2/protobuf"
+        { printf '\x05\0\2\0\0\0\0\0%040d\1\0' 0 && head -c 700 /dev/zero; } >"$2/intel"
+        ;;
+    advisories) cp attestation/data/advisories.toml "$2" ;;
     aesm) { printf '\x8a\x01\xb6\x03\x20\xff\x3f\x0a\xb0\x03' && head -c 432 /dev/zero; } >"$2/quote" ;;
     calls) head -c 4096 "$evidence" >"$2/noise" ;;
     esac
