@@ -13,7 +13,7 @@ use crate::report::is_zero;
 use crate::x509::Certificate;
 
 const GUIDS: [[u8; 16]; 5] = [VCEK, VLEK, ASK, ARK, CRL];
-const WANTED: &str = "certificates";
+const WANTED: &str = "certificates or a revocation list";
 
 #[derive(Default)]
 pub(crate) struct Bundle {
@@ -53,6 +53,12 @@ impl Bundle {
         self.lists.iter().chain(&self.hosts_lists)
     }
 
+    pub fn add(&mut self, other: Self) {
+        self.certificates.extend(other.certificates);
+        self.lists.extend(other.lists);
+        self.hosts_lists.extend(other.hosts_lists);
+    }
+
     /// Takes in what the host has put beside a report.
     pub fn add_hosts(&mut self, other: Self) {
         self.certificates.extend(other.certificates);
@@ -82,7 +88,7 @@ impl Bundle {
 
     /// `None` if it is neither DER nor a table.
     pub fn binary(bytes: &[u8]) -> Result<Option<Self>> {
-        if entries(bytes).any(|entry| GUIDS.contains(&entry.guid)) || is_zero(bytes) {
+        if entries(bytes).any(|entry| GUIDS.contains(&entry.guid)) {
             Self::table(bytes).map(Some)
         } else if is_der(bytes) {
             Self::der(bytes).map(Some)
@@ -91,7 +97,7 @@ impl Bundle {
                 "the certificate table has its GUIDs in UEFI's byte order, wanted RFC 4122's"
             ))
         } else {
-            Ok(None)
+            Ok((is_zero(bytes) || is_table_of_other_things(bytes)).then(Self::default))
         }
     }
 
@@ -148,6 +154,15 @@ impl Bundle {
 /// Whether it starts a SEQUENCE of 128 bytes or more, which no text does.
 fn is_der(bytes: &[u8]) -> bool {
     matches!(bytes, [0x30, 0x81..=0x84, ..])
+}
+
+/// Where the host has stored no certificate, go-sev-guest still adds an entry of its own.
+fn is_table_of_other_things(bytes: &[u8]) -> bool {
+    let header = (entries(bytes).count() as u64 + 1) * size_of::<Entry>() as u64;
+    let fits = |Entry { offset, length, .. }| {
+        header <= u64::from(offset) && u64::from(offset) + u64::from(length) <= bytes.len() as u64
+    };
+    entries(bytes).next().is_some() && entries(bytes).all(fits)
 }
 
 fn entries(table: &[u8]) -> impl Iterator<Item = Entry> {

@@ -147,11 +147,12 @@ fn issuers<'a>(
 }
 
 fn chains<'a>(leaves: &[&'a Certificate], pool: &[&'a Certificate]) -> Vec<Chain<'a>> {
-    // A file can be made to hold cubically many.
+    // A file can be made to hold cubically many, whole or not.
     const MOST: usize = 64;
+    const EACH: usize = 16;
     let mut chains = Vec::new();
-    for &leaf in leaves {
-        for intermediate in issuers(leaf, pool).filter(|found| !found.is_self_issued()) {
+    for &leaf in leaves.iter().take(EACH) {
+        for intermediate in issuers(leaf, pool).filter(|found| !found.is_self_issued()).take(EACH) {
             let roots = issuers(intermediate, pool).filter(|found| found.is_self_issued());
             let room = MOST - chains.len();
             chains.extend(roots.take(room).map(|root| Chain { leaf, intermediate, root }));
@@ -234,8 +235,10 @@ impl Search<'_> {
     fn likely_leaves<'a>(&self, pool: &[&'a Certificate]) -> Vec<&'a Certificate> {
         const NEAREST: usize = 4;
         let leaves = pool.iter().copied().filter(|found| found.is_leaf);
-        let fitting: Vec<_> = leaves.clone().filter(|leaf| self.is_for_the_report(leaf)).collect();
+        let mut fitting: Vec<_> =
+            leaves.clone().filter(|leaf| self.is_for_the_report(leaf)).collect();
         if !fitting.is_empty() {
+            fitting.sort_by_cached_key(|leaf| !is_valid(leaf, self.verifier.now()));
             return fitting;
         }
         let mut nearest: Vec<_> = leaves.collect();

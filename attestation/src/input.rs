@@ -112,8 +112,10 @@ pub(crate) struct Pem<'a> {
 impl Pem<'_> {
     pub fn decode(&self) -> Result<Vec<u8>> {
         // PEM that was copied out of a JSON string still has its escapes.
-        let unescaped = serde_json::from_str::<String>(&format!("\"{}\"", self.body));
-        base64(unescaped.as_deref().unwrap_or(self.body))
+        let string = || format!("\"{}\"", String::from_iter(self.body.split_whitespace()));
+        let unescaped =
+            self.body.contains('\\').then(|| serde_json::from_str::<String>(&string()).ok());
+        base64(unescaped.flatten().as_deref().unwrap_or(self.body))
     }
 }
 

@@ -7,11 +7,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
 use nsgx_abi::sgx::CpuSvn;
-use table::{Advisory, Fix, Name, Table};
+use table::{Advisory, CpuId, Fix, Name, Table};
 
 use crate::authorities::product_of_root;
 use crate::error::{Error, Result, escaped};
-use crate::{Check, Claims, Outcome, PlatformFlag, Policy, Product, SnpClaims, Tcb, time};
+use crate::{Check, Claims, Cpu, Outcome, PlatformFlag, Policy, Product, SnpClaims, Tcb, time};
 
 /// The name under which a processor that no table has is refused, and can be accepted.
 const UNKNOWN_CPU: &str = "unknown-cpu";
@@ -33,6 +33,7 @@ pub(crate) struct Findings {
 }
 
 /// A processor that the report may be from.
+#[derive(PartialEq)]
 struct Row<'a> {
     name: &'a Name,
     product: Product,
@@ -107,7 +108,7 @@ impl Advisories {
             return Findings { checks: vec![check], clear_until: never_clear };
         }
 
-        let mut rows = self.rows(claims);
+        let (mut rows, known) = (self.candidates(claims), self.rows(|_, _| true));
         let names: Vec<_> = rows.iter().map(|row| &row.name.0[..]).collect();
         let mut findings = match &names[..] {
             [] => Findings {
@@ -120,13 +121,13 @@ impl Advisories {
                 Findings { checks: vec![check], clear_until: self.newest() }
             }
         };
-        // What holds for a whole product holds for a stepping that is new, too.
+        // A stepping that is new is still held to its product's levels.
         let unnamed = Name(String::new());
         if rows.is_empty() {
             rows.extend(claims.snp.product.map(|product| Row { name: &unnamed, product }));
         }
         for entries in self.grouped() {
-            let Some(check) = advisory(&entries, &rows, claims, policy) else { continue };
+            let Some(check) = advisory(&entries, &rows, &known, claims, policy) else { continue };
             if matches!(check.outcome, Outcome::Failed | Outcome::Waived) {
                 findings.clear_until = findings.clear_until.min(before(entries[0]));
             }
@@ -137,22 +138,25 @@ impl Advisories {
 
     /// A version 2 report names no processor, and AMD's certificates mostly name only the product,
     /// with a stepping that need not be the chip's. So it must meet the fixes of all that it may be.
-    fn rows(&self, claims: &Claims) -> Vec<Row<'_>> {
+    fn candidates(&self, claims: &Claims) -> Vec<Row<'_>> {
         let certified = claims.certificates.first().and_then(|leaf| leaf.product_name.as_deref());
         let certified = certified.and_then(|name| name.split('-').next()).unwrap_or_default();
         let names_a_product =
             claims.snp.product.is_some_and(|product| product.to_string() == certified);
-        let mut rows: Vec<Row> = Vec::new();
+        self.rows(|row, cpu| match claims.snp.cpu {
+            Some(reported) => reported == cpu,
+            None if names_a_product => claims.snp.product == Some(row.product),
+            None => row.name.0 == certified,
+        })
+    }
+
+    fn rows(&self, fits: impl Fn(&Row, Cpu) -> bool) -> Vec<Row<'_>> {
+        let mut rows = Vec::new();
         for (name, ids) in self.0.iter().flat_map(|table| &table.cpus) {
-            for cpu in ids.iter().map(|id| id.0) {
-                let Some(product) = Product::of_cpu(cpu.family, cpu.model) else { continue };
-                let fits = match claims.snp.cpu {
-                    Some(reported) => reported == cpu,
-                    None if names_a_product => claims.snp.product == Some(product),
-                    None => name.0 == certified,
-                };
-                if fits && rows.iter().all(|row| row.name != name) {
-                    rows.push(Row { name, product });
+            for &CpuId(cpu, product) in ids {
+                let row = Row { name, product };
+                if fits(&row, cpu) && !rows.contains(&row) {
+                    rows.push(row);
                 }
             }
         }
@@ -182,22 +186,31 @@ fn settle(mut check: Check, name: &str, is_accepted: bool, advice: &str) -> Chec
     check.advise(format!("{advice} with --accept-advisory {name}, which is also a policy key"))
 }
 
-/// `None` if it does not affect these processors.
+/// `None` if it does not affect `rows`. `known` are all the processors of the tables.
 fn advisory(
     entries: &[&Advisory],
     rows: &[Row],
+    known: &[Row],
     claims: &Claims,
     policy: &Policy,
 ) -> Option<Check> {
     let (mut fixes, mut unknown) = (Vec::new(), BTreeSet::new());
+    let all = || entries.iter().flat_map(|entry| &entry.fixes);
     for row in rows {
-        let applies =
+        let names_it =
             |fix: &&Fix| fix.cpus.contains(row.name) || fix.products.contains(&row.product);
-        let own: Vec<_> = entries.iter().flat_map(|entry| &entry.fixes).filter(applies).collect();
-        let is_given = |part: &&str| own.iter().any(|fix| fix.parts().any(|given| given == *part));
+        let mut own: Vec<_> = all().filter(names_it).collect();
+        // Or else a new name for a processor would switch the advisory off.
+        if own.is_empty() {
+            let is_kin =
+                |name| known.iter().any(|kin| (kin.name, kin.product) == (name, row.product));
+            own.extend(all().filter(|fix| !fix.unaffected && fix.cpus.iter().any(is_kin)));
+        }
+        let given: BTreeSet<_> = own.iter().flat_map(|fix| fix.parts()).collect();
         let open = own.iter().flat_map(|fix| &fix.unknown).map(|part| &part.0[..]);
-        unknown
-            .extend(open.filter(|part| !is_given(part)).chain(own.is_empty().then_some("level")));
+        unknown.extend(
+            open.filter(|part| !given.contains(part)).chain(own.is_empty().then_some("level")),
+        );
         fixes.extend(own.into_iter().filter(|fix| !fix.unaffected));
     }
     if fixes.is_empty() && unknown.is_empty() {

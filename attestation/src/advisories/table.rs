@@ -10,6 +10,8 @@ use crate::error::{Result, escaped, unreadable};
 use crate::{Cpu, Hex, MinTcb, PlatformFlag, Product, input, parse_time};
 
 const VERSION: i64 = 1;
+/// Each is judged against every fix.
+const MOST_CPUS: usize = 32;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -81,6 +83,12 @@ impl Table {
     /// `is_known` says whether an earlier table has a CPU of that name.
     pub fn parse(file: &[u8], is_known: impl Fn(&Name) -> bool) -> Result<Self> {
         let table: Self = input::versioned_toml(file, "table of advisories", VERSION)?;
+        if table.cpus.len() > MOST_CPUS {
+            return Err(unreadable!(
+                "found {} names of CPUs, wanted at most {MOST_CPUS}",
+                table.cpus.len()
+            ));
+        }
         for advisory in &table.advisories {
             let wrong = |why| unreadable!("in {}: {why}", advisory.name.0);
             if advisory.fixes.is_empty() {
@@ -117,7 +125,7 @@ impl TryFrom<String> for Name {
 /// Family, model and stepping in hex, like `19/a0/2`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct CpuId(pub Cpu);
+pub(super) struct CpuId(pub Cpu, pub Product);
 
 impl TryFrom<String> for CpuId {
     type Error = &'static str;
@@ -125,14 +133,13 @@ impl TryFrom<String> for CpuId {
     fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
         let numbers: Option<Vec<_>> =
             text.split('/').map(|part| u8::from_str_radix(part, 16).ok()).collect();
-        match numbers.as_deref() {
-            Some(&[family, model, stepping]) if Product::of_cpu(family, model).is_some() => {
-                Ok(Self(Cpu { family, model, stepping }))
-            }
-            _ => Err(
-                "wanted the family, model and stepping of a Milan, Genoa or Turin in hex, like 19/a0/2",
-            ),
-        }
+        let known = numbers.and_then(|numbers| {
+            let [family, model, stepping] = numbers.try_into().ok()?;
+            Some(Self(Cpu { family, model, stepping }, Product::of_cpu(family, model)?))
+        });
+        known.ok_or(
+            "wanted the family, model and stepping of a Milan, Genoa or Turin in hex, like 19/a0/2",
+        )
     }
 }
 

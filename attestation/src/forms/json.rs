@@ -34,6 +34,8 @@ struct Finds {
     attestation: Option<Content>,
     bundle: Bundle,
     has_empty_table: bool,
+    /// Why a member with a common name was passed over.
+    stray: Option<Error>,
 }
 
 pub(super) fn read(value: &Value, layers: u8) -> Result<Content> {
@@ -52,7 +54,12 @@ pub(super) fn read(value: &Value, layers: u8) -> Result<Content> {
             Content::Evidence(evidence)
         }
         _ if !finds.bundle.is_empty() || finds.has_empty_table => Content::Bundle(finds.bundle),
-        _ => Content::Other("JSON that holds no report and no certificate".into(), Some(CURE)),
+        _ => match finds.stray {
+            Some(error) => return Err(error),
+            None => {
+                Content::Other("JSON that holds no report and no certificate".into(), Some(CURE))
+            }
+        },
     })
 }
 
@@ -70,7 +77,9 @@ impl Finds {
             Value::Object(members) if fields::is_report(members) => {
                 self.take(Content::Report(fields::report(members)?.into(), Bundle::default()))
             }
-            Value::Object(members) if members.contains_key("cert_type") => {
+            Value::Object(members)
+                if members.contains_key("cert_type") && members.contains_key("data") =>
+            {
                 self.entry(members, layers)
             }
             Value::Object(members) => {
@@ -89,25 +98,34 @@ impl Finds {
 
     fn member(&mut self, name: &str, value: &Value, layers: u8) -> Result<()> {
         let plain = fields::plain(name);
-        let result = match &plain[..] {
-            LIST => self.list(value),
-            plain if FILES.contains(&plain) => self.file(value, layers),
-            _ => return self.walk(value, layers),
-        };
-        result.map_err(|error| match error {
+        let in_member = |error| match error {
             Error::Input(text) => unreadable!("in the JSON's '{}': {text}", escaped(name)),
             other => other,
-        })
+        };
+        let content = match (&plain[..], file(value)) {
+            (LIST, _) => return self.list(value),
+            (plain, Some(file)) if FILES.contains(&plain) => {
+                Content::layer(&file, layers).map_err(in_member)?
+            }
+            _ => return self.walk(value, layers),
+        };
+        let may_be_unrelated =
+            matches!((&plain[..], &content), ("report" | "evidence", Content::Other(..)));
+        match self.take(content).map_err(in_member) {
+            Err(error) if may_be_unrelated => self.stray = Some(error),
+            result => result?,
+        }
+        Ok(())
     }
 
     /// An entry of the host's table, as the `sev` crate writes it.
     fn entry(&mut self, members: &Map<String, Value>, layers: u8) -> Result<()> {
-        let data = members.get("data").unwrap_or(&Value::Null);
+        let data = &members["data"];
         // Any other kind is an object with its GUID.
         match members["cert_type"].as_str().map(fields::plain).as_deref() {
             None | Some("empty") => Ok(()),
             Some("crl") => self.list(data),
-            Some(_) => self.file(data, layers),
+            Some(_) => self.take(Content::layer(&file(data).unwrap_or_default(), layers)?),
         }
     }
 
@@ -116,19 +134,12 @@ impl Finds {
         Ok(())
     }
 
-    fn file(&mut self, value: &Value, layers: u8) -> Result<()> {
-        match file(value) {
-            Some(file) => self.take(Content::layer(&file, layers)?),
-            None => self.walk(value, layers),
-        }
-    }
-
     fn take(&mut self, content: Content) -> Result<()> {
         match content {
             Content::Blank => self.has_empty_table = true,
             Content::Bundle(bundle) => {
                 self.has_empty_table |= bundle.is_empty();
-                self.bundle.add_hosts(bundle);
+                self.bundle.add(bundle);
             }
             Content::Report(..) | Content::Evidence(_) if self.attestation.is_some() => {
                 return Err(unreadable!("found a second report; verify one at a time"));

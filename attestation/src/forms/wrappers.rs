@@ -46,19 +46,20 @@ fn hcl(bytes: &[u8]) -> Result<Content> {
 fn followed(bytes: &[u8], layers: u8) -> Result<Content> {
     let Some((report, rest)) = bytes.split_first_chunk() else { return Ok(short(bytes)) };
     let is_padding = |byte: &u8| [0, 0x1a, 0xff].contains(byte) || byte.is_ascii_whitespace();
-    let carried = match rest.iter().position(|&byte| byte != 0) {
-        Some(start) if !rest.iter().all(is_padding) => match Content::layer(&rest[start..], layers)
-        {
-            Ok(Content::Bundle(bundle)) => bundle,
-            Ok(other) => {
-                let error = other.instead_of("certificates or padding");
-                return Err(unreadable!(
-                    "after the {SIZE} bytes of what starts like an SNP report: {error}"
-                ));
-            }
-            Err(error) => return Err(unreadable!("after the SNP report: {error}")),
-        },
-        _ => Bundle::default(),
+    if rest.iter().all(is_padding) {
+        return Ok(Content::Report(Report::new(report)?.into(), Bundle::default()));
+    }
+    // A GUID may start with zeros too, but is never all zeros.
+    let padding = rest.iter().position(|&byte| byte != 0).filter(|&zeros| zeros >= 16).unwrap_or(0);
+    let carried = match Content::layer(&rest[padding..], layers) {
+        Ok(Content::Bundle(bundle)) => bundle,
+        Ok(other) => {
+            let error = other.instead_of("certificates or padding");
+            return Err(unreadable!(
+                "after the {SIZE} bytes of what starts like an SNP report: {error}"
+            ));
+        }
+        Err(error) => return Err(unreadable!("after the SNP report: {error}")),
     };
     Ok(Content::Report(Report::new(report)?.into(), carried))
 }

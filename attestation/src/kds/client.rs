@@ -97,8 +97,13 @@ impl KeyServer {
             copy => copy.map(|(bundle, _)| bundle),
         };
         let failed = |why: String| Error::Unavailable(format!("can't fetch {url}: {why}"));
-        let body = match (self.download(&url, copy.is_none()), copy) {
-            (Ok(Some(body)), _) => body,
+        // A server that is down may still answer, with a page of excuses.
+        let read =
+            |body: Vec<u8>| Ok((Bundle::read(&body).map_err(|error| error.to_string())?, body));
+        let answer =
+            self.download(&url, copy.is_none()).and_then(|body| body.map(read).transpose());
+        let (bundle, body) = match (answer, copy) {
+            (Ok(Some(answer)), _) => answer,
             (Ok(None), _) => return Ok(None),
             (Err(why), None) => return Err(failed(why)),
             (Err(_), copy) => {
@@ -106,7 +111,6 @@ impl KeyServer {
                 return Ok(copy);
             }
         };
-        let bundle = Bundle::read(&body).map_err(|error| failed(error.to_string()))?;
         if let Some(path) = path.filter(|_| good(&bundle)) {
             // A cache that can't be written costs only time.
             let _ = store(&path, &body);

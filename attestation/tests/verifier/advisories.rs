@@ -200,6 +200,11 @@ fn a_cpu_that_the_table_does_not_know_is_refused() {
         assert_eq!(named(Ok(judge(&machine, lines).unwrap()), Outcome::Waived), "unknown-cpu");
     }
     assert_eq!(open(&cpu([0x19, 1, 0], 255, 255)), "unknown-cpu BadFuse");
+    let old = cpu([0x19, 0x11, 3], 27, 1);
+    assert_eq!(open(&old), "unknown-cpu 3019 3027 3059 3061");
+    let renamed = strict(&old, "[cpu]\nGenoa-B3 = ['19/11/3']");
+    let judged = renamed.verify(&old.evidence(), &evidence_policy(""));
+    assert_eq!(named(judged, Outcome::Failed), "3019 3027 3059 3061", "a new name waives nothing");
     let added = strict(&machine, "[cpu]\nGenoa = ['19/11/3']");
     added.verify(&machine.evidence(), &evidence_policy("")).unwrap();
 }
@@ -249,5 +254,8 @@ fn a_file_that_would_seem_to_check_more_than_it_does_is_an_error() {
         let file = format!("{NEWER}fixes = {fixes}");
         assert_error!(Verifier::new().add_advisories(file.as_bytes()), Input, cause);
     }
+    let many: String = (0..33).map(|number| format!("C{number} = ['19/11/1']\n")).collect();
+    let many = format!("version = 1\ndate = 2027-01-01\n[cpu]\n{many}");
+    assert_error!(Verifier::new().add_advisories(many.as_bytes()), Input, "at most 32");
     assert_error!(Verifier::new().add_advisories(b"version = 2"), Input, "version 2, wanted 1");
 }

@@ -256,6 +256,24 @@ fn a_reissued_leaf_serves_beside_a_lapsed_one_and_a_fleets() {
     assert_eq!(judge(&verifier), NONE);
 }
 
+/// Without a bound on the search, this takes minutes.
+#[test]
+fn a_file_full_of_chains_that_never_end_is_searched_only_in_part() {
+    let machine = Machine::new();
+    let (leaf, intermediate) = (&machine.leaf, &machine.intermediate);
+    let leaves = (0..300).map(|_| leaf.signed_by(&intermediate.key));
+    // A signature is not looked at until a chain is whole, so its end may be anything.
+    let signed = intermediate.signed_by(&machine.root.key);
+    let others = (0..2000_u16).map(|n| [&signed[..signed.len() - 2], &n.to_le_bytes()].concat());
+    let file: Vec<u8> =
+        [machine.signed_report()].into_iter().chain(leaves).chain(others).flatten().collect();
+    assert_error!(
+        Verifier::new().verify_snp(&file, &policy("")),
+        Unavailable,
+        "'ARK-Milan' is missing"
+    );
+}
+
 #[test]
 fn text_from_a_certificate_is_escaped() {
     let machine = Machine::new().with(|machine| {

@@ -83,6 +83,10 @@ fn certificates_give_the_same_verdict_in_every_form() {
         format!("Café, Überbringer:\n{leaf}\nsubject=CN = SEV\n{intermediate}{root}-- \nBye"),
         format!("{{\"chain\": \"{}\"}}", bundle.replace('\n', "\\n")),
         bundle.replace('\n', "\\r\\n").replace('/', "\\/").replace('+', "\\u002B"),
+        bundle.replace('\n', "\\n\n"),
+        format!(
+            "{{\"report\": \"to follow!\", \"chain\": [{{\"cert_type\": \"VCEK\", \"pem\": {bundle:?}}}]}}"
+        ),
         format!("# SNP certificates\n{bundle}"),
         format!("[root@host]# cat *.pem\n{bundle}"),
         bundle.replace('\n', "  \n    "),
@@ -112,7 +116,9 @@ fn certificates_give_the_same_verdict_in_every_form() {
 fn a_revocation_list_is_read_as_der_or_pem() {
     let machine = Machine::new();
     let list = machine.root.list(&[2], Some("2027-01-01"));
-    for form in [pem("X509 CRL", &list).into_bytes(), base64(&list).into(), list] {
+    let json = format!("{{\"crl\": {:?}}}", pem("X509 CRL", &list));
+    for form in [json.into_bytes(), pem("X509 CRL", &list).into_bytes(), base64(&list).into(), list]
+    {
         let mut verifier = machine.verifier();
         verifier.add_crl(&form).unwrap();
         assert_error!(
@@ -193,7 +199,10 @@ fn text_inside_a_binary_file_is_not_taken_for_the_file() {
 #[test]
 fn an_empty_table_is_passed_over_and_explains_a_missing_certificate() {
     let machine = Machine::new();
-    for empty in [&b""[..], b"\n", &[0; 4096], br#"{"auxblob": ""}"#] {
+    let unrelated = guid_table(&[([0xec; 16], &[1; 8])]);
+    let joined = [&machine.signed_report()[..], &unrelated].concat();
+    machine.verifier().verify_snp(&joined, &policy("")).unwrap();
+    for empty in [&b""[..], &unrelated, b"\n", &[0; 4096], br#"{"auxblob": ""}"#] {
         let judge = |mut verifier: Verifier| {
             verifier.add_certificates(empty).unwrap();
             verifier.verify_snp(&machine.signed_report(), &policy(""))

@@ -58,7 +58,8 @@ fn a_cached_list_serves_while_the_server_is_down_until_it_lapses() {
     let server = || client(&mock).with_cache(cache.path());
     judge(&machine, server()).unwrap();
     age(cache.path());
-    let replies: [fn() -> Reply; 3] = [
+    let replies: [fn() -> Reply; 4] = [
+        || Reply::File(b"<html>Back soon</html>".into()),
         || Reply::Status("429 Too Many"),
         || Reply::Status("500 Broken"),
         || Reply::Status("no HTTP"),

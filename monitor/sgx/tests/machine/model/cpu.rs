@@ -228,7 +228,7 @@ impl Cpu {
         let Registers { rax, rcx, .. } = self.registers;
         let restricted = self.world.mmu.lock().unwrap().restricted.clone();
         self.raise(6, 0, 0)?;
-        if rax == enclu::EACCEPT.into() && self.registers.rax == 0 {
+        if rax == u64::from(enclu::EACCEPT) && self.registers.rax == 0 {
             for (&(id, _, address), found) in self.world.mmu.lock().unwrap().translations() {
                 let Target::Epc(page) = found.target else { continue };
                 let is_stale = (id, address.0) == (self.id, rcx)
