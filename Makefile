@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 PLATFORM = emulator
 QEMU = qemu-system-x86_64
 
-.PHONY: all demo test bench soak fuzz test-packages deb install
+.PHONY: all demo test bench soak fuzz test-files test-crowd test-packages deb install
 
 all:
 	@scripts/install-tools.sh
@@ -39,6 +39,15 @@ soak: all
 fuzz:
 	@scripts/install-tools.sh
 	@scripts/fuzz.sh 900
+
+# Outside suites for shared folders, and 100,000 files.
+test-files: all
+	@scripts/test-files.sh
+
+# 10,000 clients that each download from a port.
+test-crowd: all
+	@scripts/build-tests.sh
+	@scripts/test.sh --test run_ports -- --ignored
 
 # The tests that need root, a Debian disk or a second build.
 test-packages: deb

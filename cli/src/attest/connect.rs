@@ -10,7 +10,8 @@ use nsgx_attestation::{Error, Policy, Verdict, Verifier};
 use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
 
-use super::{Result, printable};
+use super::Result;
+use crate::message::plain;
 
 pub fn handshake(
     peer: &str,
@@ -22,7 +23,7 @@ pub fn handshake(
     let host = peer.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
     let name = host.and_then(|(host, _)| ServerName::try_from(host.trim_matches(['[', ']'])).ok());
     let name =
-        name.ok_or_else(|| Error::Input(format!("found '{}', wanted HOST:PORT", printable(peer))))?;
+        name.ok_or_else(|| Error::Input(format!("found '{}', wanted HOST:PORT", plain(peer))))?;
     let failed = |error: io::Error| match (tls::refusal(&error), error.kind()) {
         (Some(refusal), _) => refusal.clone(),
         (_, io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock) => {

@@ -14,6 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nsgx_attestation::{Document, Error, MAX_INPUT_SIZE};
 
+use crate::message::{plain, tell};
+
 /// The most bytes of an image or an enclave. IGVM's own limit is the same.
 const MAX_LARGE_SIZE: u64 = 4 << 30;
 
@@ -62,19 +64,11 @@ fn document(path: &Path) -> Result<Document> {
 
 /// Names the file in an error about its contents.
 fn in_file(path: &Path, error: Error) -> Error {
-    let name =
-        if path == Path::new("-") { "stdin".into() } else { printable(&path.to_string_lossy()) };
+    let name = if path == Path::new("-") { "stdin".into() } else { plain(&path.to_string_lossy()) };
     match error {
         Error::Input(text) => Error::Input(format!("{name}: {text}")),
         other => other,
     }
-}
-
-/// The user's text without anything that a terminal would obey.
-fn printable(text: &str) -> String {
-    let shown =
-        |c: char| if "\\'\"".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
-    text.chars().map(shown).collect()
 }
 
 /// Writes to stdout. A reader that has gone, like `head`, is no failure; a full disk is.
@@ -97,8 +91,7 @@ fn finish(result: Result<()>) -> ExitCode {
         _ => (UNREADABLE, ""),
     };
     for line in error.to_string().lines() {
-        // With stderr closed the status still tells.
-        let _ = writeln!(io::stderr(), "nsgx: {prefix}{line}");
+        tell(&format!("{prefix}{line}"));
     }
     ExitCode::from(status)
 }
