@@ -66,6 +66,11 @@ fn files_are_the_hosts_own_and_no_write_goes_astray() {
     vm.sh("cat ../conf/unshared").failure(1, "No such file");
     check_swapped_folders(&mut vm, &dir);
 
+    let empty_itself = r#"sysopen F, $^X, O_RDONLY | O_TRUNC or print "$!\n""#;
+    let busy = vm.sh(&format!("cp /usr/bin/perl . && ./perl -MFcntl -e '{empty_itself}'"));
+    assert_eq!(busy.success(), "Text file busy\n");
+    host(&dir, "cmp perl /usr/bin/perl").success();
+
     let many = r#"mkdir many; cd many; seq 1500 | xargs touch; ls -l | grep -c ^-; rm -r "$PWD""#;
     assert_eq!(vm.sh(many).success(), "1500\n");
     vm.finish();

@@ -23,6 +23,8 @@ use super::tree::Tree;
 
 /// More threads than this are never between an ESTALE and their retry.
 const MAX_RETRYING: usize = 4096;
+/// Among the flags of the open that `execve` makes.
+const FMODE_EXEC: u32 = 0x20;
 
 /// What the guest holds of a file.
 #[derive(Default)]
@@ -71,6 +73,8 @@ pub struct Handles {
     last_number: u64,
     /// The guest's threads whose last answer was ESTALE. A second would reach the program.
     retrying: HashSet<i32>,
+    /// The handles of running programs, and their nodes.
+    executed: HashMap<u64, u64>,
 }
 
 impl Handles {
@@ -85,6 +89,7 @@ impl Handles {
     }
 
     pub fn remove(&mut self, number: u64) -> Result<Handle> {
+        self.executed.remove(&number);
         Ok(self.open.remove(&number).ok_or(Errno::EBADF)?)
     }
 
@@ -179,6 +184,10 @@ impl Tree {
         let mode = access_mode(flags);
         let file = self.open_file(node, mode)?;
         if flags.cast_signed() & libc::O_TRUNC != 0 {
+            // With O_RDONLY, Linux would check this only after the file was emptied.
+            if mode == OFlag::O_RDONLY && self.handles.executed.values().any(|at| *at == node) {
+                return Err(Errno::ETXTBSY.into());
+            }
             let writing = if mode == OFlag::O_RDONLY { OFlag::O_WRONLY } else { mode };
             self.open_file(node, writing)?.set_len(0)?;
             self.written(node)?;
@@ -192,7 +201,11 @@ impl Tree {
             known.cached.handles = version.filter(|_| !known.cached.is_outdated(&found));
         }
         let options = if keeps { OpenOptions::KEEP_CACHE } else { OpenOptions::empty() };
-        Ok((self.handles.add(Handle { node, file, mode }), options))
+        let handle = self.handles.add(Handle { node, file, mode });
+        if flags & FMODE_EXEC != 0 {
+            self.handles.executed.insert(handle, node);
+        }
+        Ok((handle, options))
     }
 
     pub fn create(
