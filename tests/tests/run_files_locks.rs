@@ -1,5 +1,6 @@
 //! File locks hold between two VMs and the host, and behave in each as local ones do.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::process::Command;
 use std::thread;
@@ -24,6 +25,7 @@ fn locks_hold_between_vms_and_against_the_host() {
     check_flock(&sandbox, &mut all[0]);
     check_ranges(&mut all);
     check_counter(&sandbox, &mut all);
+    check_appends(&sandbox, &mut all);
     check_sqlite(&mut all);
     check_wal(&mut all);
 
@@ -115,6 +117,25 @@ fn check_counter(sandbox: &Sandbox, all: &mut [Shell; 3]) {
     for name in ["reopened", "kept"] {
         assert_eq!(fs::read_to_string(sandbox.dir().join(name)).unwrap(), "300", "{name}");
     }
+}
+
+/// Each writer goes on until all three have written 400 records, many across the end of a page.
+fn check_appends(sandbox: &Sandbox, all: &mut [Shell; 3]) {
+    let append = r#"open L, ">>", "log" or die; open D, ">>", "done" or die;
+        $record = substr(sprintf("%08d", rand 1e8) x 200, 0, 1499) . "\n";
+        until (-s D == 3) {
+            syswrite L, $record; syswrite D, "." if ++$n == 400; select undef, undef, undef, 0.001 }"#;
+    together(all, &perl(append));
+    let log = fs::read_to_string(sandbox.dir().join("log")).unwrap();
+    let kinds: HashSet<_> = log.lines().collect();
+    assert!(log.len() >= 1200 * 1500);
+    assert_eq!(kinds.iter().map(|record| record.len()).collect::<Vec<_>>(), [1499; 3]);
+
+    // Such a file can still be read back, and mapped.
+    let mapped = r#"open M, "+>>", "mapped" or die; syswrite M, "one"; sysseek M, 0, 0; sysread M, $_, 9;
+        print; $at = syscall 9, 0, 4096, 3, 1, fileno M, 0; syswrite M, "two";
+        print unpack "P6", pack "Q", $at"#;
+    assert_eq!(all[0].sh(&perl(mapped)).success(), "oneonetwo");
 }
 
 fn check_sqlite(all: &mut [Shell; 3]) {

@@ -107,6 +107,13 @@ fn access_mode(flags: u32) -> OFlag {
     }
 }
 
+/// Through its cache, Linux splits a write where a page ends, and another writer's record could be
+/// appended between the halves.
+pub fn caching(flags: u32) -> OpenOptions {
+    let appends = flags.cast_signed() & libc::O_APPEND != 0;
+    if appends { OpenOptions::DIRECT_IO } else { OpenOptions::empty() }
+}
+
 fn slot(mode: OFlag) -> usize {
     mode.bits().cast_unsigned() as usize
 }
@@ -200,7 +207,7 @@ impl Tree {
         if is_first {
             known.cached.handles = version.filter(|_| !known.cached.is_outdated(&found));
         }
-        let options = if keeps { OpenOptions::KEEP_CACHE } else { OpenOptions::empty() };
+        let options = if keeps { OpenOptions::KEEP_CACHE } else { caching(flags) };
         let handle = self.handles.add(Handle { node, file, mode });
         if flags & FMODE_EXEC != 0 {
             self.handles.executed.insert(handle, node);

@@ -22,7 +22,7 @@ use virtiofsd::fuse::{Attr, ROOT_ID, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
 
 use super::host::{self, Descriptor};
-use super::open::Listing;
+use super::open::{Listing, caching};
 use super::tree::Tree;
 
 /// A longer copy would keep other requests waiting. The guest asks again for the rest.
@@ -59,7 +59,8 @@ impl FileSystem for View {
 
     fn init(&self, _: FsOptions) -> Result<FsOptions> {
         let listing = FsOptions::DO_READDIRPLUS | FsOptions::READDIRPLUS_AUTO;
-        Ok(listing | FsOptions::POSIX_LOCKS | FsOptions::FLOCK_LOCKS)
+        let locks = FsOptions::POSIX_LOCKS | FsOptions::FLOCK_LOCKS;
+        Ok(listing | locks | FsOptions::DIRECT_IO_ALLOW_MMAP)
     }
 
     fn lookup(&self, ctx: Context, parent: u64, name: &CStr) -> Result<Entry> {
@@ -212,7 +213,7 @@ impl FileSystem for View {
         _: Extensions,
     ) -> Result<(Entry, Option<u64>, OpenOptions)> {
         let (entry, handle) = self.tree().create(ctx, (parent, name), mode, flags)?;
-        Ok((entry, Some(handle), OpenOptions::empty()))
+        Ok((entry, Some(handle), caching(flags)))
     }
 
     fn read<W: ZeroCopyWriter>(
