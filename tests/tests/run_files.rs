@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nsgx_tests::{Output, Sandbox, Shell, nsgx, output, skip, text};
@@ -189,4 +189,10 @@ fn the_system_or_a_home_is_shared_only_when_named() {
         start(folder, &["--dir", &text(home.join("project"))]).success();
     }
     start(&home.join("project"), &[]).success();
+    // As after `cd ~; sudo nsgx`.
+    let others = fs::read_dir("/home").into_iter().flatten().map(|entry| entry.unwrap().path());
+    let system = ["/etc/ssl", "/var", "/run", "/usr/local"].map(PathBuf::from);
+    for folder in others.filter(|home| home.read_dir().is_ok()).chain(system) {
+        start(&folder, &[]).failure(125, "give `--dir .` if you mean it");
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,6 +20,9 @@ use crate::run::Exit;
 
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// These are no working directory either.
+const MORE_OF_THE_SYSTEM: [&str; 6] =
+    ["/boot", "/run", "/var/lib", "/usr/local/bin", "/usr/local/sbin", "/usr/local/lib"];
 
 #[derive(Default)]
 struct Plan {
@@ -87,11 +91,15 @@ fn refuse_too_much(here: &Path) -> Result<()> {
     // Sharing it will fail, and say why.
     let Ok(here) = here.canonicalize() else { return Ok(()) };
     let holds = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&here));
-    let account = User::from_uid(geteuid()).ok().flatten().map(|user| user.dir);
-    let homes = [std::env::home_dir(), account, Some("/home".into()), Some("/root".into())];
-    let what = if SYSTEM_FOLDERS.iter().any(|folder| holds(folder.as_ref())) {
+    // Under sudo the home is not the caller's.
+    let accounts = [geteuid(), here.metadata()?.uid().into()];
+    let accounts = accounts.map(|uid| User::from_uid(uid).ok().flatten().map(|user| user.dir));
+    let homes = [std::env::home_dir(), Some("/home".into()), Some("/root".into())];
+    let is_home = here.parent() == Path::new("/home").canonicalize().ok().as_deref();
+    let mut system = SYSTEM_FOLDERS.iter().chain(&MORE_OF_THE_SYSTEM);
+    let what = if here.starts_with("/etc") || system.any(|folder| holds(folder.as_ref())) {
         "the host's system"
-    } else if homes.iter().flatten().any(|home| holds(home)) {
+    } else if is_home || homes.iter().chain(&accounts).flatten().any(|home| holds(home)) {
         "a whole home folder"
     } else {
         return Ok(());
