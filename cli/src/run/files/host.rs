@@ -54,6 +54,24 @@ pub fn chmod(file: &File, mode: u32) -> Result<()> {
     fs::set_permissions(path_of(file), Permissions::from_mode(mode & 0o7777))
 }
 
+/// The bits of a mode that an ACL does not give to the file's group. With an ACL they are its mask,
+/// and the guest, which sees no ACLs, would give a copy's group all of that.
+pub fn withheld_from_group(file: &File, mode: u32) -> u32 {
+    const GROUP_ENTRY: u8 = 4;
+    if mode & libc::S_IRWXG == 0 {
+        return 0;
+    }
+    let mut acl = [0; 1024];
+    // A version, and then each entry's tag, rights and id: see linux/posix_acl_xattr.h.
+    let entries = match rustix::fs::getxattr(path_of(file), c"system.posix_acl_access", &mut acl) {
+        Ok(size) => acl[..size].get(4..).unwrap_or_default().as_chunks::<8>().0,
+        Err(rustix::io::Errno::RANGE) => &[],
+        Err(_) => return 0,
+    };
+    let granted = entries.iter().find(|entry| entry[0] == GROUP_ENTRY).map_or(0, |entry| entry[2]);
+    libc::S_IRWXG & !(u32::from(granted) << 3)
+}
+
 /// The guest's root ignores permissions, as `tar` expects, but an ordinary user of the host can't.
 /// So if those of our own `files` are in the way, they are lifted for a moment. The guest could do
 /// that itself to what it may write, and to nothing else: hence `is_writable`.

@@ -237,3 +237,17 @@ fn a_lock_is_granted_only_after_the_guest_has_dropped_what_changed() {
     assert_eq!(answered(&mut waiting), [("wait", true)]);
     assert!(outside.try_lock().is_err());
 }
+
+#[test]
+fn the_mask_of_an_acl_is_not_shown_as_the_groups_rights() {
+    let host = Host::new();
+    host.write("work/file", 0o600);
+    // The owner and user 1234 may read and write, the group may read, and the mask is rw.
+    let entries = [(1, 6, 0), (2, 6, 1234), (4, 4, 0), (0x10, 6, 0), (0x20, 0, 0)];
+    let words = entries.into_iter().flat_map(|(tag, rights, id)| [tag | rights << 16, id]);
+    let acl: Vec<u8> = [2_u32].into_iter().chain(words).flat_map(u32::to_le_bytes).collect();
+    let (path, flags) = (host.top.join("work/file"), rustix::fs::XattrFlags::empty());
+    rustix::fs::setxattr(path, "system.posix_acl_access", &acl, flags).unwrap();
+    let (shown, _) = host.view.getattr(ctx(), host.at("work/file").unwrap(), None).unwrap();
+    assert_eq!((host.mode("work/file"), shown.mode & 0o777), (0o660, 0o640));
+}

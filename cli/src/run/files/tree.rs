@@ -118,6 +118,7 @@ impl Tree {
 
     fn tell(&mut self, node: u64, file: &Metadata) -> Result<(Attr, Duration)> {
         let (uid, gid, mut mode) = self.owners.shown(file);
+        mode &= !host::withheld_from_group(&*self.nodes.file(node)?, mode);
         let node = self.nodes.get(node)?;
         node.cached.set_attributes(file);
         if node.access() == Access::Passage {
