@@ -41,7 +41,10 @@ fn judge(sandbox: &Sandbox) {
     let end = vm.sh("./pjdfstest -c pjdfstest.toml -p /tmp/j -s /dev/shm");
     let lines: Vec<_> = end.stdout.lines().collect();
     let summary = lines.iter().find(|line| line.starts_with("Summary"));
-    println!("pjdfstest: {}", summary.unwrap_or_else(|| panic!("{end}")));
+    let summary = summary.unwrap_or_else(|| panic!("{end}"));
+    println!("pjdfstest: {summary}");
+    let passed = summary.split(", ").find_map(|part| part.strip_suffix(" passed")?.parse().ok());
+    assert!(passed >= Some(290), "{summary}");
     let failures = lines.windows(2).filter(|pair| pair[0].ends_with("FAILED"));
     let unexplained: Vec<_> = failures.filter(|pair| !makes_a_device(pair[0], pair[1])).collect();
 

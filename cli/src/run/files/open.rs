@@ -23,6 +23,8 @@ use super::tree::Tree;
 
 /// More threads than this are never between an ESTALE and their retry.
 const MAX_RETRYING: usize = 4096;
+/// Handles share descriptors, so the budget of those is no limit for these.
+const MAX_HANDLES: usize = 1 << 20;
 /// Among the flags of the open that `execve` makes.
 const FMODE_EXEC: u32 = 0x20;
 
@@ -80,6 +82,10 @@ pub struct Handles {
 impl Handles {
     pub fn get(&self, number: u64) -> Result<Handle> {
         Ok(self.open.get(&number).ok_or(Errno::EBADF)?.clone())
+    }
+
+    fn check_room(&self) -> Result<()> {
+        if self.open.len() < MAX_HANDLES { Ok(()) } else { Err(Errno::ENFILE.into()) }
     }
 
     fn add(&mut self, handle: Handle) -> u64 {
@@ -187,6 +193,7 @@ impl Tree {
     }
 
     pub fn open(&mut self, node: u64, flags: u32) -> Result<(u64, OpenOptions)> {
+        self.handles.check_room()?;
         let is_first = self.nodes.get(node)?.open_file().is_none();
         let mode = access_mode(flags);
         let file = self.open_file(node, mode)?;

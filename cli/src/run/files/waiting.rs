@@ -17,6 +17,8 @@ use super::tree::Tree;
 
 /// Each takes a place in the device's queue, which other requests need too.
 pub const MAX_BLOCKED: usize = 512;
+/// Only a guest whose agent never answers gets this far behind.
+const MAX_STEPS: usize = 1 << 20;
 /// How often the agent looks for signals to the threads that wait.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -76,6 +78,10 @@ impl<R> Waiting<R> {
 
     /// `waiter` is the guest's thread, if it wants to wait.
     pub fn set_lock(&mut self, tree: &mut Tree, request: R, lock: LkIn, waiter: Option<u32>) {
+        let unlocks = lock.lk.type_.cast_signed() == libc::F_UNLCK;
+        if self.steps.len() >= MAX_STEPS && !unlocks {
+            return self.replies.push((request, Err(Errno::ENOLCK.into())));
+        }
         match (tree.set_lock(&lock), waiter) {
             (Err(error), Some(thread)) if host::errno(&error) == Errno::EAGAIN => {
                 if self.would_deadlock(tree, &lock) {
@@ -87,7 +93,7 @@ impl<R> Waiting<R> {
                     self.blocked.insert(self.last_number, Blocked { request, lock, thread });
                 }
             }
-            (Ok(_), _) if lock.lk.type_.cast_signed() == libc::F_UNLCK => {
+            (Ok(_), _) if unlocks => {
                 self.replies.push((request, Ok(Vec::new())));
             }
             (result, _) => self.settle(request, result),
