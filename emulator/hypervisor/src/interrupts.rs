@@ -125,6 +125,7 @@ impl Vcpu {
         if self.vmcb.interrupt_shadow != 0 && self.instruction()[0] == 0xf4 {
             return None;
         }
+        apic.offer(next?);
         self.vmcb.interrupt_vector = next?.into();
         self.vmcb.interrupt_control |= V_IRQ | V_IGNORE_TPR;
         next
@@ -162,10 +163,8 @@ impl Vcpu {
     /// exception or NMI whose delivery the exit cut short. An interrupt that was cut short is still
     /// on offer, and an INT instruction runs again.
     pub fn settle_interrupts(&mut self, offered: Option<u8>) {
-        if let Some(vector) = offered
-            && self.vmcb.interrupt_control & V_IRQ == 0
-        {
-            self.with_apic(|apic| apic.acknowledge(vector));
+        if let Some(vector) = offered {
+            self.with_apic(|apic| apic.settle(vector, self.vmcb.interrupt_control & V_IRQ == 0));
         }
         // CR8, if its write was not trapped.
         let priority = (self.vmcb.interrupt_control & 0xf) as u8;

@@ -327,8 +327,18 @@ impl Apic {
 
     /// Notes that the CPU took `vector`.
     pub fn acknowledge(&mut self, vector: u8) {
+        self.offer(vector);
+        self.settle(vector, true);
+    }
+
+    /// Sets a request aside until [`Self::settle`]. The CPU may serve it whole before the host
+    /// looks again, so another for the same vector must not merge with it.
+    pub fn offer(&mut self, vector: u8) {
         self.requested.set(vector, false);
-        self.in_service.set(vector, true);
+    }
+
+    pub fn settle(&mut self, offered: u8, was_taken: bool) {
+        if was_taken { &mut self.in_service } else { &mut self.requested }.set(offered, true);
     }
 
     /// Whether the host may learn late of the next EOI: it is for the only interrupt that there is,
@@ -336,7 +346,8 @@ impl Apic {
     pub fn can_end_unseen(&self, offered: Option<u8>) -> bool {
         let Some(vector) = offered.or(self.in_service.highest()) else { return false };
         let words = self.requested.0.iter().chain(&self.in_service.0);
-        words.map(|word| word.count_ones()).sum::<u32>() == 1 && !self.level.contains(vector)
+        let count = words.map(|word| word.count_ones()).sum::<u32>() + u32::from(offered.is_some());
+        count == 1 && !self.level.contains(vector)
     }
 
     /// When [`Self::advance`] next has something to do.

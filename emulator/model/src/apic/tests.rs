@@ -310,15 +310,33 @@ fn an_eoi_may_go_unseen_only_if_no_other_interrupt_and_no_device_waits_for_it() 
     let mut apic = enabled(0, X2APIC);
     assert!(!apic.can_end_unseen(None));
     apic.request(0x40, false);
-    assert!(apic.can_end_unseen(Some(0x40)) && !apic.can_end_unseen(None));
-    take(&mut apic);
+    assert!(!apic.can_end_unseen(None));
+    apic.offer(0x40);
+    assert!(apic.can_end_unseen(Some(0x40)));
+    apic.settle(0x40, true);
     assert!(apic.can_end_unseen(None));
     for (next, offered) in [(0x30, None), (0x40, None), (0x50, Some(0x50))] {
         let mut apic = apic;
         apic.request(next, false);
+        offered.into_iter().for_each(|vector| apic.offer(vector));
         assert!(!apic.can_end_unseen(offered), "{next:#x}");
     }
     set(&mut apic, EOI, 0, 0);
     apic.request(0x40, true);
+    apic.offer(0x40);
     assert!(!apic.can_end_unseen(Some(0x40)));
+}
+
+#[test]
+fn a_request_that_comes_while_the_last_is_on_offer_is_not_lost() {
+    let mut apic = enabled(0, X2APIC);
+    apic.request(0xfb, false);
+    apic.offer(0xfb);
+    apic.settle(0xfb, false);
+    assert_eq!(apic.deliverable(), Some(0xfb));
+    apic.offer(0xfb);
+    apic.request(0xfb, false);
+    apic.settle(0xfb, true);
+    set(&mut apic, EOI, 0, 0);
+    assert_eq!(apic.deliverable(), Some(0xfb));
 }
