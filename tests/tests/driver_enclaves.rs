@@ -64,7 +64,7 @@ fn two_vcpus_run_the_selftests_threads_and_processes() {
     let sandbox = Sandbox::on_any_platform();
     let mut vm = sandbox.run(&["--cpus", "2", "--epc", "4M"]).shell();
     all_sixteen_selftests(&mut vm);
-    check(&mut vm, "threads:: entry:: process:: dynamic::");
+    check(&mut vm, "threads:: entry:: process:: dynamic:: sdk::a_compacted");
     assert!(counter(&mut vm, "flushes") > 0, "no page changed under a running thread");
     vm.finish();
 }

@@ -13,6 +13,7 @@ use nsgx_abi::PAGE;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::events::vector;
+use crate::operand::Undecoded;
 use crate::vcpu::Vcpu;
 
 /// The second byte of each instruction, and the extension in its ModRM.
@@ -73,27 +74,52 @@ pub fn qemu_skips_xsavec() -> bool {
 impl Vcpu {
     /// Carries the instruction out or makes it fault, if it is XSAVEC.
     pub fn xsavec(&mut self) -> Option<()> {
-        let (address, length) = self.memory_operand(XSAVEC)?;
-        if self.save_compacted(address).is_some() {
-            self.skip(length);
-        }
-        Some(())
+        self.emulate(XSAVEC, |vcpu, address| Some(vcpu.save_compacted(address)))
     }
 
     /// The same for XRSTOR of a compacted image. Any other #GP is QEMU's to give.
     pub fn compacted_xrstor(&mut self) -> Option<()> {
-        let (address, length) = self.memory_operand(XRSTOR).filter(|(at, _)| at % 64 == 0)?;
-        // QEMU has read the header.
-        let mut header = [0u64; 8];
-        self.read_linear(address.wrapping_add(HEADER as u64), header.as_mut_bytes());
-        let [present, format, 0, 0, 0, 0, 0, 0] = header else { return None };
-        if format & !xcr0() != COMPACTED || present & (!format | COMPACTED) != 0 {
-            return None;
-        }
-        if self.restore_compacted(address, present, format).is_some() {
-            self.skip(length);
+        self.emulate(XRSTOR, |vcpu, address| {
+            address.is_multiple_of(64).then_some(())?;
+            let mut header = [0u64; 8];
+            if vcpu
+                .read_as_user(address.wrapping_add(HEADER as u64), header.as_mut_bytes())
+                .is_none()
+            {
+                return Some(None);
+            }
+            let [present, format, 0, 0, 0, 0, 0, 0] = header else { return None };
+            let is_valid = format & !xcr0() == COMPACTED && present & (!format | COMPACTED) == 0;
+            is_valid.then(|| vcpu.restore_compacted(address, present, format))
+        })
+    }
+
+    /// `run` gets the operand's address. It returns nothing to leave the exception as QEMU raised
+    /// it, and otherwise whether the instruction is done.
+    ///
+    /// Another vCPU may have unmapped any page since QEMU read it, and TLBs outlive entries. So a
+    /// byte that is missing says nothing about the instruction: it is a page fault.
+    fn emulate(
+        &mut self,
+        instruction: (u8, u8),
+        run: impl FnOnce(&mut Self, u64) -> Option<Option<()>>,
+    ) -> Option<()> {
+        match self.memory_operand(instruction) {
+            Ok((address, length)) => {
+                if run(self, address)?.is_some() {
+                    self.skip(length);
+                }
+            }
+            Err(Undecoded::Other) => return None,
+            Err(Undecoded::Missing(address)) => self.fetch_fault(address),
         }
         Some(())
+    }
+
+    /// After `None` the instruction has faulted, or runs again.
+    fn read_as_user(&mut self, start: u64, bytes: &mut [u8]) -> Option<()> {
+        self.touch_all(start, bytes.len(), false)?;
+        (self.read_linear(start, bytes) == bytes.len()).then_some(())
     }
 
     fn save_compacted(&mut self, address: u64) -> Option<()> {
@@ -127,9 +153,7 @@ impl Vcpu {
         image.0[MXCSR].copy_from_slice(mxcsr.as_bytes());
         image.0[HEADER..][..8].copy_from_slice(present.as_bytes());
         for (piece, offset) in pieces(wanted & present, format) {
-            let (start, size) = (address.wrapping_add(offset), piece.len());
-            self.touch_all(start, size, false)?;
-            (self.read_linear(start, &mut image.0[piece]) == size).then_some(())?;
+            self.read_as_user(address.wrapping_add(offset), &mut image.0[piece])?;
         }
         if u32::read_from_bytes(&image.0[MXCSR]).is_ok_and(|mxcsr| mxcsr > 0xffff) {
             self.raise(vector::GP, Some(0));
@@ -145,41 +169,5 @@ impl Vcpu {
         let last_page = start.wrapping_add(size as u64 - 1) / PAGE * PAGE;
         self.touch_as_user(start, write)?;
         self.touch_as_user(last_page.max(start), write)
-    }
-
-    /// The operand's address and the instruction's length, if it is this one with no prefix but REX.
-    fn memory_operand(&self, instruction: (u8, u8)) -> Option<(u64, u64)> {
-        if !self.is_64_bit() || self.vmcb.state.cpl != 3 {
-            return None;
-        }
-        let (rip, mut code) = (self.vmcb.state.rip, [0; 9]);
-        self.read_linear(rip, &mut code);
-        let (rex, rest) = match &code[..] {
-            [rex @ 0x40..=0x4f, rest @ ..] => (*rex, rest),
-            all => (0, all),
-        };
-        let &[0x0f, opcode, modrm, sib, ..] = rest else { return None };
-        let (mode, has_sib) = (modrm >> 6, modrm & 7 == 4);
-        if mode == 3 || (opcode, modrm >> 3 & 7) != instruction {
-            return None;
-        }
-
-        let (base, index) = (if has_sib { sib } else { modrm } & 7, sib >> 3 & 7 | (rex & 2) << 2);
-        let has_base = (mode, base) != (0, 5);
-        let tail = &rest[3 + usize::from(has_sib)..];
-        let (displacement, size) = match mode {
-            0 if has_base => (0, 0),
-            1 => (tail[0].cast_signed().into(), 1),
-            _ => (i32::from_le_bytes(*tail.first_chunk()?), 4),
-        };
-        let length = (code.len() - tail.len() + size) as u64;
-        let start = match (has_base, has_sib) {
-            (true, _) => self.vmcb.register(base | (rex & 1) << 3),
-            (false, true) => 0,
-            (false, false) => rip.wrapping_add(length),
-        };
-        let scaled =
-            if has_sib && index != 4 { self.vmcb.register(index) << (sib >> 6) } else { 0 };
-        Some((start.wrapping_add(scaled).wrapping_add_signed(displacement.into()), length))
     }
 }

@@ -24,6 +24,7 @@ mod memory;
 mod meter;
 mod msrs;
 mod nested;
+mod operand;
 mod paging;
 mod physical;
 mod quirks;

@@ -301,6 +301,50 @@ CHECK(sdk, programs_and_enclaves_have_xsavec)
 	EQUAL(reap(child), -SIGSEGV);
 }
 
+static void *drop_pages(void *pages)
+{
+	for (int round = 0; round < 3000; round++)
+		madvise(pages, 2 * PAGE, MADV_DONTNEED);
+	return NULL;
+}
+
+/* As Gramine's at each OCALL, while another thread has Linux take its code and its image away. */
+CHECK(sdk, a_compacted_xrstor_outlives_the_loss_of_its_pages)
+{
+	/* mov $7, %eax; xor %edx, %edx; xrstor64 (%rdi); ret */
+	static const char code[] = "\xb8\x07\0\0\0\x31\xd2\x48\x0f\xae\x2f\xc3";
+	const u64 format = 1UL << 63 | 7;
+	int file = memfd_create("xrstor", 0);
+	pthread_t dropper;
+	char *pages;
+
+	REQUIRE(!ftruncate(file, 2 * PAGE) && pwrite(file, code, sizeof(code), 0) > 0);
+	REQUIRE(pwrite(file, &format, sizeof(format), PAGE + 520) > 0);
+	pages = mmap(NULL, 2 * PAGE, PROT_READ | PROT_EXEC, MAP_SHARED, file, 0);
+	REQUIRE(pages != MAP_FAILED && !pthread_create(&dropper, NULL, drop_pages, pages));
+	do
+		((void (*)(char *))pages)(pages + PAGE);
+	while (pthread_tryjoin_np(dropper, NULL));
+}
+
+/* The displacement is on the next page, which the processor has to fetch first. */
+CHECK(sdk, an_xsavec_may_end_on_a_page_that_is_not_there_yet)
+{
+	/* mov $7, %eax; xor %edx, %edx; xsavec64 0x40(%rdi); ret */
+	static const char code[] = "\xb8\x07\0\0\0\x31\xd2\x48\x0f\xc7\x67\x40\xc3";
+	const int start = PAGE - 11;
+	u64 *image = map_pages(1, MAP_PRIVATE);
+	int file = memfd_create("xsavec", 0);
+	char *pages;
+
+	REQUIRE(pwrite(file, code, sizeof(code), start) > 0);
+	pages = mmap(NULL, 2 * PAGE, PROT_READ | PROT_EXEC, MAP_SHARED, file, 0);
+	/* Two areas, or Linux would map the second page along with the first. */
+	REQUIRE(pages != MAP_FAILED && !madvise(pages, PAGE, MADV_RANDOM));
+	((void (*)(u64 *))(pages + start))(image);
+	EQUAL(image[8 + 65], 1UL << 63 | 7);
+}
+
 /* Occlum gives each of its processes thread-local storage in this way. */
 CHECK(sdk, an_enclave_keeps_the_segment_bases_that_it_sets)
 {
