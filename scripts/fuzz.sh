@@ -48,7 +48,7 @@ seed() {
         ;;
     advisories) cp attestation/data/advisories.toml "$2" ;;
     aesm) { printf '\x8a\x01\xb6\x03\x20\xff\x3f\x0a\xb0\x03' && head -c 432 /dev/zero; } >"$2/quote" ;;
-    calls) head -c 4096 "$evidence" >"$2/noise" ;;
+    calls | monitor) head -c 4096 "$evidence" >"$2/noise" ;;
     esac
 }
 

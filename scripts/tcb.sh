@@ -6,7 +6,7 @@
 # A line counts unless it is blank, a comment or a test's. All assembly is unsafe, and so is each
 # line from the word `unsafe` to the brace that closes it.
 # shellcheck disable=SC2016 # awk expands these
-find abi/src monitor/*/src \( -name '*.rs' -o -name '*.s' \) ! -name tests.rs -print0 | sort -z |
+find abi/src monitor/{core,crypto,kernel,sgx}/src \( -name '*.rs' -o -name '*.s' \) ! -name tests.rs -print0 | sort -z |
     xargs -0 awk '
     FNR == 1 { part = FILENAME; sub(/\/src\/.*/, "", part); in_tests = depth = 0 }
     /^#\[cfg\(test\)\]/ { in_tests = 1 }

@@ -152,7 +152,7 @@ impl Stop {
     pub fn explain(code: u8) -> Option<&'static str> {
         const TEXTS: [&str; 10] = [
             "the monitor panicked or its heap is too small for this VM",
-            "SEV_STATUS is not exactly SNP with restricted injection",
+            "SEV_STATUS is not SNP with restricted injection, and at most debug swap",
             "the CPUID page lacks a feature that the monitor needs",
             "the host lacks GHCB version 2, AP creation or multiple VMPLs",
             "the launch parameters or the memory map are out of range, or too large for the image",

@@ -16,8 +16,10 @@ pub mod address;
 pub mod call;
 pub mod evidence;
 pub mod launch;
+pub mod paging;
 pub mod sgx;
 pub mod snp;
+pub mod vector;
 
 /// Bytes in a page.
 pub const PAGE_SIZE: usize = 4096;

@@ -2,15 +2,11 @@
 
 #![no_main]
 
-#[path = "../../monitor/kernel/src/boot/parameters.rs"]
-mod parameters;
-
 use libfuzzer_sys::fuzz_target;
 use nsgx_abi::PAGE;
 use nsgx_abi::launch::{BASE, HEAP, MAX_CPUS, MemoryRange};
+use nsgx_core::launch::{MemoryMap, Parameters};
 use zerocopy::FromZeros;
-
-use crate::parameters::{MemoryMap, Parameters};
 
 fuzz_target!(|input: (u32, [u32; 4], Vec<(u64, u64, u16)>)| {
     let (cpus, sizes, ranges) = input;

@@ -15,7 +15,7 @@ IMAGE = 0xffffffff80000000;
 SECTIONS {
     . = 0x100000;
     .stub : { KEEP(*(.stub)) } :stub
-    ASSERT(SIZEOF(.stub) == 6 * 4096, "layout::STUB is out of date")
+    ASSERT(SIZEOF(.stub) == 6 * 4096, "launch::STUB is out of date")
 
     . = IMAGE + 0x10000;
     .text : AT(BASE + 0x10000) {

@@ -92,6 +92,7 @@ invariants_hold! {
     hv_before_every_instruction_changes_nothing,
     no_signal_on_the_way_in_is_lost,
     the_guest_run_out_of_turn_gets_right_answers,
+    protection_keys_work_and_do_not_pass_between_entries,
     nothing_secret_is_visible,
     no_code_is_writable_and_each_stack_has_a_guard,
     an_enclave_runs_with_no_secret_mapped,
@@ -127,14 +128,13 @@ fn each_boot_has_new_keys_and_the_same_log() {
 
 #[test]
 fn a_barrier_comes_between_enclaves_and_only_there() {
-    let barriers = |scenario, host| {
-        let ended = Guest::new(scenario).boot("1", host);
+    let barriers = |scenario| {
+        let ended = Guest::new(scenario).boot("1", "timer=dead");
         ended.failure(125, HELD);
         counter(&ended, "vmpl0.ibpb")
     };
-    assert_eq!(barriers("odd_flags_and_vmgexit_do_no_harm", "timer=dead"), 1);
-    assert!(barriers("vector_state_does_not_pass_between_enclaves", "timer=dead") > 1);
-    assert_eq!(barriers("vector_state_does_not_pass_between_enclaves", "timer=dead hide=ibpb"), 0);
+    assert_eq!(barriers("odd_flags_and_vmgexit_do_no_harm"), 1);
+    assert!(barriers("vector_state_does_not_pass_between_enclaves") > 1);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn junk_in_any_reply_stops_the_vm_or_changes_nothing() {
 #[test]
 fn the_monitor_does_not_boot_without_its_cpu_features() {
     let guest = Guest::new("an_enclave_runs_if_sgx_is_on");
-    for feature in ["nx", "smep", "smap", "umip", "rdrand"] {
+    for feature in ["nx", "smep", "smap", "umip", "rdrand", "ibpb"] {
         let ended = guest.boot("1", &format!("hide={feature}"));
         ended.failure(125, &stopped(Stop::CpuFeatures));
         assert!(
@@ -219,9 +219,10 @@ fn the_monitor_does_not_boot_without_its_cpu_features() {
 }
 
 #[test]
-fn the_monitor_does_not_boot_with_another_sev_feature() {
-    let ended = Guest::new("an_enclave_runs_if_sgx_is_on").boot("1", "sev-status=debug-swap");
-    ended.failure(125, &stopped(Stop::SevStatus));
+fn the_monitor_boots_with_debug_swap_and_with_no_other_sev_feature() {
+    let guest = Guest::new("an_enclave_runs_if_sgx_is_on");
+    guest.boot("1", "sev-status=debug-swap").failure(125, HELD);
+    guest.boot("1", "sev-status=reflect-vc").failure(125, &stopped(Stop::SevStatus));
 }
 
 #[test]

@@ -36,6 +36,13 @@ pub mod rmp {
     pub const FAIL_PERMISSION: u32 = 2;
     pub const FAIL_INUSE: u32 = 3;
     pub const FAIL_SIZEMISMATCH: u32 = 6;
+    /// No result of the instruction's: the SVSM specification's number for PVALIDATE's carry flag.
+    pub const UNCHANGED: u32 = 0x10;
+
+    /// RMPADJUST's RDX.
+    pub const fn attributes(vmpl: u8, rights: u8) -> u64 {
+        vmpl as u64 | (rights as u64) << 8
+    }
 }
 
 /// Bits of the guest policy (firmware ABI, 4.3).

@@ -12,6 +12,7 @@ pub const EXIT_VMGEXIT: u64 = 0x403;
 /// Bits of [`Vmsa::sev_features`].
 pub mod features {
     pub const SNP: u64 = 1;
+    pub const REFLECT_VC: u64 = 1 << 2;
     pub const RESTRICTED_INJECTION: u64 = 1 << 3;
     pub const DEBUG_SWAP: u64 = 1 << 5;
 }

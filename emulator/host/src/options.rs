@@ -24,7 +24,15 @@ const CHOICES: &[(&str, &[(&str, Quirks)])] = &[
     ("timer", &[("on", Quirks::NONE), ("dead", Quirks::DEAD_TIMER), ("none", Quirks::NO_DOORBELL)]),
     ("collude", &[("off", Quirks::NONE), ("on", Quirks::COLLUDES)]),
     ("threads", &[("single", Quirks::NONE), ("parallel", Quirks::PARALLEL)]),
-    ("sev-status", &[("true", Quirks::NONE), ("debug-swap", Quirks::DEBUG_SWAP)]),
+    (
+        "sev-status",
+        &[
+            ("true", Quirks::NONE),
+            ("debug-swap", Quirks::DEBUG_SWAP),
+            ("reflect-vc", Quirks::REFLECT_VC),
+        ],
+    ),
+    ("tlbsync", &[("twice", Quirks::NONE), ("once", Quirks::ONE_TLBSYNC)]),
     ("xsave-size", &[("true", Quirks::NONE), ("zero", Quirks::FALSE_XSAVE_SIZE)]),
     ("lies", &[("refusal", Quirks::NONE), ("junk", Quirks::JUNK)]),
     (

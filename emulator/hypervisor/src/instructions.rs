@@ -1,6 +1,7 @@
 //! The instructions that the hypervisor carries out in the processor's place.
 
 use nsgx_abi::snp::rmp::{FAIL_SIZEMISMATCH, WRITE};
+use nsgx_snp_model::host::Quirks;
 use nsgx_snp_model::rmp::{Completion, Rmp};
 
 use crate::counters::Counter;
@@ -26,8 +27,10 @@ const CR4_KNOWN: u64 = 0x75_0fff;
 pub struct Tlbs {
     /// A page whose write right VMPL0 took away.
     pub stale: Option<u64>,
-    /// INVLPGB has run since, and TLBSYNC will wait for it.
+    /// INVLPGB has run, and TLBSYNC will wait for it.
     flushing: bool,
+    /// After an INVLPGB of every translation, how many TLBSYNCs it still takes to be sure.
+    syncs_left: u8,
 }
 
 impl Vcpu {
@@ -40,13 +43,7 @@ impl Vcpu {
             [0xf3, 0x0f, 0x01, 0xfe, ..] if self.is_64_bit() && privileged => self.rmpadjust(),
             [0xf3, 0x0f, 0x01, 0xfe, ..] if self.is_64_bit() => self.raise(vector::GP, Some(0)),
             [0x0f, 0x01, 0xfe | 0xff, ..] if !privileged => self.raise(vector::GP, Some(0)),
-            [0x0f, 0x01, 0xfe, ..] => {
-                self.tlbs.flushing = true;
-                self.skip(3);
-                if self.comes_next([0x0f, 0x01, 0xff]) {
-                    self.tlbsync();
-                }
-            }
+            [0x0f, 0x01, 0xfe, ..] => self.invlpgb(),
             [0x0f, 0x01, 0xff, ..] => self.tlbsync(),
             _ => self.xsavec().unwrap_or_else(|| self.raise(vector::UD, None)),
         }
@@ -63,12 +60,39 @@ impl Vcpu {
         }
     }
 
+    /// The operand is in APM volume 3. Only a flush that names no address and no PCID, and takes
+    /// global pages in, is sure to reach another VMPL's translation.
+    fn invlpgb(&mut self) {
+        const ADDRESS_OR_PCID: u64 = 0b11;
+        const GLOBAL: u64 = 1 << 3;
+        const RESERVED: u64 = 0xfc0;
+        let operand = self.vmcb.state.rax;
+        if operand & RESERVED != 0 {
+            return self.raise(vector::GP, Some(0));
+        }
+        self.tlbs.flushing = true;
+        if operand & (ADDRESS_OR_PCID | GLOBAL) == GLOBAL {
+            let is_zen_3 = self.machine.handoff.quirks.has(Quirks::ONE_TLBSYNC);
+            self.tlbs.syncs_left = if is_zen_3 { 1 } else { 2 };
+        }
+        self.skip(3);
+        for _ in 0..2 {
+            if self.comes_next([0x0f, 0x01, 0xff]) {
+                self.tlbsync();
+            }
+        }
+    }
+
     /// Whatever an INVLPGB asked for, every TLB is emptied.
     fn tlbsync(&mut self) {
-        if self.tlbs.flushing {
+        if core::mem::take(&mut self.tlbs.flushing) {
             self.count(Counter::TlbFlush);
             self.machine.shoot_down(u8::MAX);
-            self.tlbs = Tlbs::default();
+        }
+        match self.tlbs.syncs_left {
+            0 => {}
+            1 => self.tlbs = Tlbs::default(),
+            _ => self.tlbs.syncs_left -= 1,
         }
         self.skip(3);
     }
@@ -136,7 +160,7 @@ impl Vcpu {
         });
         // With one vCPU there is no other TLB, and COCONUT-SVSM broadcasts nothing.
         if revoked && vmpl == 0 && self.machine.cpus.len() > 1 {
-            self.tlbs = Tlbs { stale: Some(place.gpa), flushing: false };
+            self.tlbs = Tlbs { stale: Some(place.gpa), ..Tlbs::default() };
         }
         match result {
             Ok(completion) => self.complete(completion.code),

@@ -91,6 +91,9 @@ impl Vcpu {
                 MSR_SEV_STATUS if self.machine.handoff.quirks.has(Quirks::DEBUG_SWAP) => {
                     (state.sev_features | features::DEBUG_SWAP) << 2 | 3
                 }
+                MSR_SEV_STATUS if self.machine.handoff.quirks.has(Quirks::REFLECT_VC) => {
+                    (state.sev_features | features::REFLECT_VC) << 2 | 3
+                }
                 MSR_SEV_STATUS => state.sev_features << 2 | 3,
                 EFER => state.efer,
                 PAT => state.g_pat,

@@ -185,7 +185,8 @@ impl Vcpu {
             if let Some(gpa) = self.tlbs.stale {
                 self.stop(format_args!(
                     "took away the right to write guest-physical address {gpa:#x}, and ran \
-                     VMPL{vmpl} with no INVLPGB and TLBSYNC since: a TLB may still hold that right"
+                     VMPL{vmpl} with no full INVLPGB and two TLBSYNCs since: a TLB may still hold \
+                     that right"
                 ));
             }
             self.leave(Activity::Running, EXIT_VMGEXIT);

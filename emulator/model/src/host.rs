@@ -48,6 +48,10 @@ impl Quirks {
     pub const METERS_INSTRUCTIONS: Self = Self(1 << 16);
     /// The guest's RIP is sampled from each odd [`METER_READ`] until the next.
     pub const PROFILES: Self = Self(1 << 17);
+    /// One TLBSYNC is enough, as before Zen 5 and its erratum 1718.
+    pub const ONE_TLBSYNC: Self = Self(1 << 18);
+    /// SEV_STATUS shows that #VC is reflected to the host.
+    pub const REFLECT_VC: Self = Self(1 << 19);
 
     pub fn has(self, quirk: Self) -> bool {
         self.0 & quirk.0 != 0

@@ -1,8 +1,7 @@
 //! The monitor's address space. Enclaves have the lower half.
 
-use nsgx_abi::PAGE;
 use nsgx_abi::address::Gpa;
-use nsgx_abi::launch::{BASE, Span};
+use nsgx_abi::launch::BASE;
 
 /// Guest memory, the launch pages, the heap and the EPC, each at its physical address plus this.
 pub const WINDOW: u64 = 0xffff_8000_0000_0000;
@@ -12,9 +11,6 @@ pub const STACKS: u64 = 0xffff_9000_0000_0000;
 pub const ENTRY_AREAS: u64 = 0xffff_ff00_0000_0000;
 /// The program and the shared pages, each at its offset in the monitor's range plus this.
 pub const IMAGE: u64 = 0xffff_ffff_8000_0000;
-
-/// The 32-bit entry code and its page tables, which must be below 4 GiB.
-pub const STUB: Span = Span { start: Gpa(0x10_0000), size: 6 * PAGE };
 
 /// Where `address` is in the window.
 pub const fn window(address: Gpa) -> u64 {
@@ -27,6 +23,6 @@ pub const fn image(address: Gpa) -> u64 {
 }
 
 /// The physical address of something in the heap.
-pub fn physical<T>(object: &T) -> Gpa {
-    Gpa(core::ptr::from_ref(object) as u64 & !WINDOW)
+pub fn physical<T: ?Sized>(object: &T) -> Gpa {
+    Gpa(core::ptr::from_ref(object).cast::<u8>() as u64 & !WINDOW)
 }

@@ -1,7 +1,6 @@
-//! The VMPL0 monitor: an SVSM that also carries out the SGX instructions.
+//! The VMPL0 program: boots the machine, and is the hardware of `nsgx-core`.
 //!
-//! Locks are taken in this order: the SGX machine's, then the PSP channel or one shadow, then the
-//! pool of shadow tables. A CPU that leaves ring 3 says so before it takes any.
+//! All of the monitor's `unsafe` is here and in `nsgx-crypto`.
 
 #![no_std]
 #![no_main]
@@ -25,26 +24,27 @@ mod console;
 )]
 mod boot;
 mod cpu;
-mod enclave;
+mod hardware;
 mod host;
 mod layout;
 mod memory;
-mod psp;
-mod svsm;
 
-use nsgx_abi::call::Info;
+use nsgx_abi::call::Thread;
+use nsgx_core::GUEST_VMPL;
 
-/// All that the CPUs share. It lives in the heap, which is not mapped while an enclave runs.
-struct Monitor {
-    memory: memory::Memory,
-    vcpus: svsm::Vcpus,
-    shadows: enclave::Shadows,
-    epc: enclave::Epc,
-    sgx: nsgx_sgx::Machine,
-    keys: psp::Keys,
-    /// The part of the answer to an INFO call that never changes.
-    info: Info,
-    /// Whether the guest is offered SGX. If not, the monitor is a plain SVSM.
-    offers_sgx: bool,
-    has_ibpb: bool,
+use crate::cpu::Cpu;
+
+type Monitor = nsgx_core::Monitor<Cpu>;
+
+/// Serves this CPU's vCPU for good.
+fn serve(monitor: &Monitor, cpu: &Cpu) -> ! {
+    let mut thread = Thread::default();
+    loop {
+        cpu.apic.poll_outside(&cpu.host);
+        let has_vcpu = monitor.serve(cpu, &mut thread);
+        // A CPU that the guest has not started sleeps. The guest's AP creation wakes it.
+        if !has_vcpu || cpu.host.run_vmpl(GUEST_VMPL).is_err() {
+            cpu.apic.nap(&cpu.host);
+        }
+    }
 }

@@ -29,12 +29,13 @@ mod xsave;
 use core::sync::atomic::AtomicU64;
 
 use nsgx_abi::address::EpcPage;
+use nsgx_abi::paging::USER_END;
 use nsgx_abi::sgx::{attribute, miscselect};
 
 pub use nsgx_crypto::Features;
 pub use platform::*;
 pub use thread::{Running, Trap};
-pub use xsave::xsave_size;
+pub use xsave::{KNOWN_XFRM, xsave_size};
 
 /// The ATTRIBUTES bits that ECREATE accepts. It insists on MODE64BIT.
 pub const ATTRIBUTES: u64 = attribute::DEBUG
@@ -46,9 +47,6 @@ pub const ATTRIBUTES: u64 = attribute::DEBUG
 
 /// The MISCSELECT bits that ECREATE accepts.
 pub const MISCSELECT: u32 = miscselect::EXINFO;
-
-/// Where the lower half of a 48-bit address space ends. An enclave reaches nothing beyond.
-const ADDRESS_LIMIT: u64 = 1 << 47;
 
 /// What a [`Machine`] is made from.
 pub struct Config {
@@ -89,7 +87,7 @@ impl Machine {
             epcm: epcm::Epcm::new(config.boot_pages, config.max_pages),
             keys: keys::Keys::new(&config),
             boot_pages: config.boot_pages,
-            xfrm: config.xfrm & xsave::KNOWN,
+            xfrm: config.xfrm & KNOWN_XFRM,
             features: config.features,
             next_id: AtomicU64::new(1),
             next_version: AtomicU64::new(1),

@@ -10,7 +10,7 @@ const AVX: u64 = 0x4;
 const AVX512: u64 = 0xe0;
 const PKRU: u64 = 0x200;
 /// The components that an [`XsaveArea`] has room for.
-pub const KNOWN: u64 = X87_SSE | AVX | AVX512 | PKRU;
+pub const KNOWN_XFRM: u64 = X87_SSE | AVX | AVX512 | PKRU;
 
 /// The bits of MXCSR that every CPU has.
 const MXCSR_MASK: u32 = 0xffff;

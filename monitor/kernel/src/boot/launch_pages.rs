@@ -9,19 +9,21 @@ use nsgx_abi::snp::secrets::SecretsPage;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::console::stop;
-use crate::memory::Frame;
+use crate::memory::Page;
 
 pub const LAUNCH_PAGES: Span = Span { start: launch::FIRMWARE, size: 6 * PAGE };
 
-fn frame(page: Gpa) -> Frame {
+fn frame(page: Gpa) -> Page {
     assert!(LAUNCH_PAGES.pages().any(|launch_page| launch_page == page));
     // SAFETY: the launch pages are in the window, before the program.
-    unsafe { Frame::new(page) }
+    unsafe { Page::new(page) }
 }
 
 /// Copies from the start of a launch page.
 pub fn read<T: FromBytes + IntoBytes>(page: Gpa) -> T {
-    frame(page).read(0).unwrap_or_else(|_| stop(Stop::Memory))
+    let mut value = T::new_zeroed();
+    frame(page).read_or_stop(0, value.as_mut_bytes());
+    value
 }
 
 /// Reads the secrets page and wipes it.

@@ -3,34 +3,30 @@
 #![expect(unsafe_code, reason = "takes over the boot CPU")]
 
 mod address_space;
-mod cpuid;
-mod guest;
 mod launch_pages;
-mod parameters;
 mod smp;
 
 use alloc::boxed::Box;
 use core::arch::{asm, global_asm};
 
-use nsgx_abi::call::Info;
+use nsgx_abi::PAGE;
 use nsgx_abi::launch::{self, Firmware, HEAP, MONITOR_FEATURES, Span, Stop};
 use nsgx_abi::snp::cpuid::CpuidPage;
-use nsgx_abi::snp::vmsa::Vmsa;
+use nsgx_abi::snp::vmsa::{Vmsa, features};
 use nsgx_abi::snp::{C_BIT, MSR_SEV_STATUS, ghcb};
-use nsgx_sgx::{Config, Machine};
+use nsgx_core::launch::{Launch, Parameters, cpuid};
+use nsgx_core::{GUEST_FEATURES, GUEST_VMPL, OwnPages};
+use nsgx_sgx::Features;
 use x86_64::registers::model_specific::Msr;
 
 use self::launch_pages::read;
-use self::parameters::Parameters;
 use crate::Monitor;
 use crate::console::stop;
 use crate::cpu::{self, Cpu, Seat};
-use crate::enclave::{Epc, Shadows};
 use crate::host::{self, Host, SharedPage, required};
 use crate::layout::physical;
-use crate::memory::{self, GUEST_VMPL, Memory, heap, paging::Table};
-use crate::psp::Keys;
-use crate::svsm::{self, GUEST_FEATURES, Vcpu, Vcpus};
+use crate::memory::paging::Table;
+use crate::memory::{heap, rmp};
 
 /// SEV and SEV-ES, then the features.
 const SEV_STATUS: u64 = 3 | MONITOR_FEATURES << 2;
@@ -49,12 +45,19 @@ struct Handover {
     parameters: Parameters,
     root: &'static Table,
     seat: Seat,
+    sev_features: u64,
 }
 
 /// Runs on the stub's page table and stack, and makes better ones.
-extern "C" fn first_stage() -> ! {
+///
+/// # Safety
+///
+/// Only the stub may call it.
+unsafe extern "C" fn first_stage() -> ! {
     // SAFETY: reading the MSR has no effect, and the host can't intercept it.
-    if unsafe { Msr::new(MSR_SEV_STATUS).read() } != SEV_STATUS {
+    let status = unsafe { Msr::new(MSR_SEV_STATUS).read() };
+    // Debug swap only keeps the debug registers in the VMSA, and some hosts always turn it on.
+    if status & !(features::DEBUG_SWAP << 2) != SEV_STATUS {
         host::terminate(Stop::SevStatus);
     }
     host::check_version();
@@ -64,20 +67,25 @@ extern "C" fn first_stage() -> ! {
     SharedPage::all(parameters.cpus).for_each(host::share);
     let host = Host::connect(0);
     log!("setting up");
-    cpuid::check(&read(launch::CPUID));
+    if let Some(name) = cpuid::missing(&read(launch::CPUID)) {
+        log!("the processor must have {name}");
+        stop(Stop::CpuFeatures);
+    }
 
     let own = Span { start: HEAP, size: parameters.sizes.end().0 - HEAP.0 };
     required(host.make_private(own));
     // SAFETY: this runs once, and nothing else uses the monitor's range past the shared pages.
     unsafe {
-        memory::validate_own(own);
+        rmp::validate_own(own);
         heap::init(Span { start: HEAP, size: parameters.sizes.epc().0 - HEAP.0 });
     }
 
     let root = address_space::build(&parameters);
-    let seat = Seat::new(root, 0);
+    // SAFETY: this is the boot CPU, and it loads the root next.
+    let seat = unsafe { Seat::new(root, 0) };
+    let handover = Handover { parameters, root, sev_features: status >> 2, seat };
     // SAFETY: the new table maps the program and the heap where they were, and the new stack.
-    // `cpuid::check` has seen the features that CR4 turns on. The old stack is never used again.
+    // `cpuid::missing` has seen the features that CR4 turns on. The old stack is never used again.
     unsafe {
         asm!(
             "mov cr3, {root}",
@@ -86,53 +94,44 @@ extern "C" fn first_stage() -> ! {
             "call {second_stage}",
             root = in(reg) physical(root).0 | C_BIT,
             cr4 = in(reg) cpu::CR4,
-            stack = in(reg) seat.stack_top,
+            stack = in(reg) handover.seat.stack_top,
             second_stage = sym second_stage,
-            in("rdi") Box::into_raw(Box::new(Handover { parameters, root, seat })),
+            in("rdi") Box::into_raw(Box::new(handover)),
             options(noreturn),
         )
     }
 }
 
-extern "C" fn second_stage(handover: Box<Handover>) -> ! {
-    let Handover { parameters, root, seat } = *handover;
-    let cpu = Cpu::start(seat);
-    let monitor = Box::leak(Box::new(assemble(&cpu, &parameters, root)));
-    smp::start_all(monitor, &cpu.host, root, parameters.cpus);
+/// # Safety
+///
+/// Only the first stage may call it.
+unsafe extern "C" fn second_stage(handover: Box<Handover>) -> ! {
+    let Handover { parameters, root, seat, sev_features } = *handover;
+    let Parameters { cpus, sizes, .. } = parameters;
+    let boot_epc = Span { start: sizes.epc(), size: u64::from(sizes.boot_epc_pages) * PAGE };
+    // SAFETY: the VMSA is not VMPL0's, and its page is leaked. The boot EPC is validated, and lies
+    // past the heap. The first stage has loaded the root, which maps the seat.
+    let cpu = unsafe {
+        let boot_vmsa = rmp::new_vmsa(&Vmsa::after_reset(GUEST_VMPL, GUEST_FEATURES));
+        Cpu::start(seat, OwnPages { boot_epc, boot_vmsa, top_entries: root.top_entries() })
+    };
+    let monitor = Box::leak(Box::new(assemble(&cpu, parameters)));
+    // SAFETY: this is the boot CPU.
+    unsafe { smp::start_all(monitor, &cpu, root, cpus, sev_features) };
 
-    let Info { epc_base, boot_pages, max_pages, .. } = monitor.info;
-    log!(
-        "{} CPUs; {boot_pages} EPC pages at {:#x}, up to {max_pages}",
-        parameters.cpus,
-        epc_base.0
-    );
-    let vmsa = monitor.memory.boot_vmsa();
+    let (boot_pages, max_pages) = (sizes.boot_epc_pages, sizes.max_epc_pages);
+    log!("{cpus} CPUs; {boot_pages} EPC pages at {:#x}, up to {max_pages}", boot_epc.start.0);
+    let vmsa = cpu.own_pages().boot_vmsa;
     log!("starting the guest, whose first VMSA is at {:#x}", vmsa.0);
     required(cpu.host.set_vmsa(ghcb::ap::CREATE_ON_INIT, 0, GUEST_VMPL, vmsa, GUEST_FEATURES));
-    svsm::serve(monitor, &cpu)
+    crate::serve(monitor, &cpu)
 }
 
 /// Builds the monitor's state, and the guest's first pages.
 #[inline(never)]
-fn assemble(cpu: &Cpu, parameters: &Parameters, root: &Table) -> Monitor {
-    let host = &cpu.host;
-    let Parameters { cpus, sizes, memory_end } = *parameters;
-    let firmware: Firmware = read(launch::FIRMWARE);
-    let cpuid: CpuidPage = read(launch::CPUID);
-    let info = Info {
-        epc_base: sizes.epc(),
-        boot_pages: sizes.boot_epc_pages,
-        max_pages: sizes.max_epc_pages,
-        attributes: nsgx_sgx::ATTRIBUTES,
-        xfrm: cpuid::xfrm(&cpuid),
-        miscselect: nsgx_sgx::MISCSELECT,
-        ..Info::default()
-    };
-
-    let mut secrets = launch_pages::take_secrets();
-    let keys = Keys::new(host, &secrets.vmpck[0]);
-    let vmsa = memory::new_vmsa(&Vmsa::after_reset(GUEST_VMPL, GUEST_FEATURES));
-    let memory = Memory::new(memory_end, vmsa);
+fn assemble(cpu: &Cpu, parameters: Parameters) -> Monitor {
+    let firmware: &Firmware = &read(launch::FIRMWARE);
+    let cpuid: &CpuidPage = &read(launch::CPUID);
     let offers_sgx = cpu.apic.has_timer() || firmware.options & launch::ALLOW_NO_TIMER != 0;
     match (cpu.apic.has_timer(), offers_sgx) {
         (true, _) => {}
@@ -141,37 +140,17 @@ fn assemble(cpu: &Cpu, parameters: &Parameters, root: &Table) -> Monitor {
             "the host gives VMPL0 no timer, so enclaves are off; see `nsgx image --allow-no-timer`"
         ),
     }
-    let features = cpuid::crypto(&cpuid);
+    // SAFETY: the PSP refuses a page that shows a feature which the CPU lacks, and `cpu::CR4` has
+    // OSFXSR. The XMM registers are free during ENCLS: a thread is inside only during its ENTER
+    // call, which starts with an XRSTOR, and the guest's registers are in its own VMSA.
+    let features =
+        unsafe { Features::from_cpuid(cpuid::leaf(cpuid, 1).ecx, cpuid::leaf(cpuid, 7).ebx) };
     log!(
         "measuring with {}, paging with {}",
         if features.has_sha() { "SHA-NI" } else { "portable code" },
         if features.has_aes() { "AES-NI" } else { "portable code" }
     );
-    let cpuid = if offers_sgx { cpuid::for_guest(&cpuid, &info) } else { cpuid };
-    if guest::prepare_memory(&memory, host, &firmware).is_err()
-        || guest::write_pages(&memory, &firmware, &sizes, &mut secrets, &cpuid).is_err()
-    {
-        stop(Stop::Memory);
-    }
-
-    let sgx = Machine::new(Config {
-        boot_pages: info.boot_pages,
-        max_pages: info.max_pages,
-        xfrm: info.xfrm,
-        guest_svn: keys.report().guest_svn,
-        tcb: keys.report().reported_tcb,
-        seed: cpu::random(),
-        features,
-    });
-    Monitor {
-        memory,
-        vcpus: Vcpus::new(cpus, Vcpu { vmsa, calling_area: firmware.calling_area }),
-        shadows: Shadows::new(root, cpus, sizes.shadow_tables(cpus)),
-        epc: Epc::new(&sizes),
-        sgx,
-        keys,
-        info,
-        offers_sgx,
-        has_ibpb: cpuid::has_ibpb(&cpuid),
-    }
+    firmware.validated.into_iter().for_each(|span| required(cpu.host.make_private(span)));
+    let secrets = &mut launch_pages::take_secrets();
+    Monitor::new(cpu, Launch { parameters, firmware, cpuid, secrets, features, offers_sgx })
 }

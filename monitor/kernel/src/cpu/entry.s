@@ -38,6 +38,7 @@ run_user:
     mov rdi, [rdi + 56]
     mov cr3, rsi
     pop rsi
+    verw word ptr [{selector}]
     // An event whose #HV came in ring 0 is not signalled again, so look at the doorbell last.
 last_check:
     cmp word ptr [rsp + 40 + 4096], 0
@@ -63,6 +64,7 @@ hv_from_user:
 trap:
     test byte ptr [rsp + 24], 3
     jz kernel_trap
+    lfence                              // not even speculatively on a stack of ring 0's
     cld
     clac
     push rdi
@@ -80,6 +82,10 @@ trap:
     .irp number, 8, 9, 10, 11, 12, 13, 14, 15
     mov [rdi + 8 * \number], r\number
     .endr
+    // No value of the enclave's may steer speculation. The others are loaded below.
+    .irp register, esi, r8d, r9d, r10d, r11d
+    xor \register, \register
+    .endr
     rdfsbase rax
     mov [rdi + 144], rax
     rdgsbase rax
@@ -87,7 +93,7 @@ trap:
     pop rax
     pop rdx
     pop qword ptr [rdi + 136]           // rip
-    pop rcx
+    pop rcx                             // cs
     pop qword ptr [rdi + 128]           // rflags
     pop qword ptr [rdi + 32]            // rsp
     // This stack stays mapped under every other enclave.

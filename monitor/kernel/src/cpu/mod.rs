@@ -8,23 +8,25 @@ mod traps;
 mod vectors;
 
 use nsgx_abi::PAGE;
+use nsgx_abi::address::Gpa;
 use nsgx_abi::call::Registers;
+use nsgx_core::OwnPages;
 use nsgx_sgx::Trap;
 
 use self::predictor::Predictor;
 pub use self::random::random;
 use self::traps::EntryArea;
-pub use self::traps::{KERNEL_CODE, KERNEL_DATA};
+pub use self::traps::{KERNEL_CODE, KERNEL_DATA, clear_buffers};
 use self::vectors::Vectors;
 use crate::host::{Apic, Host};
-use crate::layout::{STACKS, physical};
-use crate::memory::paging::{Table, UserRoot};
+use crate::layout::STACKS;
+use crate::memory::paging::Table;
 
 /// PG, AM, WP, NE, ET, MP and PE.
 pub const CR0: u64 = 0x8005_0033;
-/// SMAP, SMEP, OSXSAVE, FSGSBASE, UMIP, OSXMMEXCPT, OSFXSR and PAE. With neither PGE nor PCIDE,
-/// loading CR3 empties the TLB.
-pub const CR4: u64 = 0x35_0e20;
+/// PKE, SMAP, SMEP, OSXSAVE, FSGSBASE, UMIP, OSXMMEXCPT, OSFXSR, MCE and PAE. With neither PGE nor
+/// PCIDE, loading CR3 empties the TLB. Every SNP processor has PKE, whatever the CPUID page says.
+pub const CR4: u64 = 0x75_0e60;
 /// SVME, NXE and LME. SCE stays off, so `syscall` is #UD.
 pub const EFER: u64 = 0x1900;
 
@@ -39,11 +41,19 @@ pub struct Seat {
 
 impl Seat {
     /// Maps the areas of a CPU into the monitor's page table. Panics if they exist already.
+    ///
+    /// # Safety
+    ///
+    /// Only the boot CPU may call this, with the root that the other will run under.
     #[expect(clippy::arithmetic_side_effects, reason = "only at boot")]
-    pub fn new(root: &'static Table, number: u32) -> Self {
+    pub unsafe fn new(root: &'static Table, number: u32) -> Self {
         let stack_top = STACKS + (u64::from(number) + 1) * 2 * STACK_PAGES * PAGE;
-        root.map_stack(stack_top, STACK_PAGES);
-        Self { number, stack_top, entry: EntryArea::new(root, number) }
+        // SAFETY: by the caller's promise, and the layout keeps these addresses for this CPU.
+        let entry = unsafe {
+            root.map_stack(stack_top, STACK_PAGES);
+            EntryArea::new(root, number)
+        };
+        Self { number, stack_top, entry }
     }
 }
 
@@ -54,12 +64,17 @@ pub struct Cpu {
     pub apic: Apic,
     pub vectors: Vectors,
     pub predictor: Predictor,
+    own_pages: OwnPages,
     entry: EntryArea,
 }
 
 impl Cpu {
-    /// Sets up this CPU, which already runs under the monitor's page table.
-    pub fn start(seat: Seat) -> Self {
+    /// Sets up this CPU.
+    ///
+    /// # Safety
+    ///
+    /// It runs under the seat's page table, with [`CR4`]. `own_pages` is true to its description.
+    pub unsafe fn start(seat: Seat, own_pages: OwnPages) -> Self {
         // SAFETY: there is one seat for each entry area, and this uses it up.
         unsafe { seat.entry.load() };
         let host = Host::connect(seat.number);
@@ -70,14 +85,23 @@ impl Cpu {
             apic,
             vectors: Vectors::default(),
             predictor: Predictor::default(),
+            own_pages,
             entry: seat.entry,
         }
     }
 
+    pub fn own_pages(&self) -> OwnPages {
+        self.own_pages
+    }
+
     /// Runs ring 3 until it traps. Returns nothing if only the doorbell ended that.
-    pub fn run_user(&self, registers: &mut Registers, root: &UserRoot) -> Option<Trap> {
-        // SAFETY: `start` loaded the area on this CPU. A `UserRoot` has the monitor's top slots,
-        // and ring 3 gets only EPC and guest pages from it, to which no reference points.
-        unsafe { self.entry.run(registers, physical(root.table())) }
+    ///
+    /// # Safety
+    ///
+    /// `root` must map the monitor's two top slots, and give ring 3 nothing that Rust relies on.
+    #[inline(always)]
+    pub unsafe fn run(&self, registers: &mut Registers, root: Gpa) -> Option<Trap> {
+        // SAFETY: `start` loaded the area on this CPU.
+        unsafe { self.entry.run(registers, root) }
     }
 }

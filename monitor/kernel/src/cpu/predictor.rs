@@ -16,7 +16,7 @@ pub struct Predictor {
 }
 
 impl Predictor {
-    /// Empties it, unless `enclave` was the last to run on this CPU. CPUID must offer IBPB.
+    /// Empties it, unless `enclave` was the last to run on this CPU.
     pub fn switch_to(&self, enclave: u64) {
         if self.last_enclave.replace(enclave) != enclave {
             // SAFETY: it changes only predictions. A host that intercepts it gets a stopped VM.

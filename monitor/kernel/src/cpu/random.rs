@@ -6,17 +6,8 @@ use nsgx_abi::launch::Stop;
 
 use crate::console::stop;
 
-/// Random bytes. `N` is a multiple of 8.
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    for chunk in bytes.chunks_mut(8) {
-        chunk.copy_from_slice(&word().to_le_bytes());
-    }
-    bytes
-}
-
 /// Faulty processors have reported success with all zeros or all ones, so those are retried.
-fn word() -> u64 {
+pub fn random() -> u64 {
     for _ in 0..1000 {
         let mut value = 0;
         // SAFETY: the monitor does not boot without RDRAND.

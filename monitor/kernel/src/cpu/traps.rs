@@ -3,14 +3,14 @@
 #![expect(unsafe_code, reason = "descriptor tables and the switch to ring 3")]
 
 use alloc::boxed::Box;
-use core::arch::global_asm;
+use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use nsgx_abi::PAGE;
 use nsgx_abi::address::{Gpa, Gva};
 use nsgx_abi::call::Registers;
 use nsgx_abi::launch::Stop;
 use nsgx_abi::snp::C_BIT;
+use nsgx_abi::{PAGE, vector};
 use nsgx_sgx::Trap;
 use x86_64::VirtAddr;
 use x86_64::instructions::tables::{lgdt, lidt, load_tss};
@@ -31,10 +31,6 @@ const USER_DATA: u16 = 0x1b;
 const USER_CODE: u16 = 0x23;
 const TSS: u16 = 0x28;
 
-const DOUBLE_FAULT: u64 = 8;
-const GENERAL_PROTECTION: u64 = 13;
-const PAGE_FAULT: u64 = 14;
-const HV: u64 = 28;
 /// In a page fault's error code.
 const USER_ACCESS: u64 = 1 << 2;
 
@@ -43,12 +39,24 @@ const USER_FLAGS: u64 = 0x25_4dd5;
 /// IF, and the bit that is always set.
 const FIXED_FLAGS: u64 = 0x202;
 
+/// For VERW, which clears buffers only with an operand in memory.
+static SELECTOR: u16 = KERNEL_DATA;
+
+/// Clears what the next code on this core could sample of the last (TSA, AMD-SB-7029). The host
+/// picks the family that CPUID shows, so this is done on all.
+#[inline(always)]
+pub fn clear_buffers() {
+    // SAFETY: VERW changes only ZF.
+    unsafe { asm!("verw word ptr [{}]", sym SELECTOR, options(nostack, readonly)) }
+}
+
 global_asm!(
     include_str!("entry.s"),
     kernel_root = const offset_of!(EntryPage, kernel_root),
     kernel_stack = const offset_of!(EntryPage, kernel_stack),
     user_code = const USER_CODE,
     user_data = const USER_DATA,
+    selector = sym SELECTOR,
     fatal = sym fatal,
 );
 
@@ -84,11 +92,13 @@ pub struct EntryArea(u64);
 
 impl EntryArea {
     /// Builds and maps the area of one CPU. Both stacks have an unmapped page below them.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Table::map`].
     #[expect(clippy::arithmetic_side_effects, reason = "only at boot")]
-    pub fn new(root: &'static Table, cpu: u32) -> Self {
+    pub unsafe fn new(root: &'static Table, cpu: u32) -> Self {
         let address = ENTRY_AREAS + (u64::from(cpu) * 16 + 2) * PAGE;
-        root.map_stack(address, 1);
-        root.map_stack(address + 7 * PAGE, 2);
         let mut tss = TaskStateSegment::new();
         tss.privilege_stack_table[0] = VirtAddr::new(address);
         tss.interrupt_stack_table[0] = VirtAddr::new(address + 7 * PAGE);
@@ -109,8 +119,13 @@ impl EntryArea {
             idt: core::array::from_fn(|vector| gate(vector as u64)),
             tss,
         }));
-        root.map(address, physical(page), DATA);
-        root.map(address + PAGE, SharedPage::doorbell(cpu).address(), SHARED);
+        // SAFETY: by the caller's promise, and this is the layout that `entry.s` expects.
+        unsafe {
+            root.map_stack(address, 1);
+            root.map_stack(address + 7 * PAGE, 2);
+            root.map(0, address, physical(page), DATA);
+            root.map(0, address + PAGE, SharedPage::doorbell(cpu).address(), SHARED);
+        }
         Self(address)
     }
 
@@ -143,11 +158,11 @@ impl EntryArea {
         // SAFETY: by the caller's promises, the next trap returns here with all state restored.
         let mut trap = unsafe { run_user(registers, root.0 | C_BIT, self.0) };
         // No shadow entry can cure a fault in a supervisor access that ring 3 has caused.
-        if trap.vector == PAGE_FAULT && trap.error_code & USER_ACCESS == 0 {
+        if trap.vector == vector::PF.into() && trap.error_code & USER_ACCESS == 0 {
             core::hint::cold_path();
-            trap = RawTrap { vector: GENERAL_PROTECTION, error_code: 0 };
+            trap = RawTrap { vector: vector::GP.into(), error_code: 0 };
         }
-        (trap.vector != HV).then(|| Trap::Exception {
+        (trap.vector != vector::HV.into()).then(|| Trap::Exception {
             vector: trap.vector.to_le_bytes()[0],
             error_code: trap.error_code,
             address: Gva(Cr2::read_raw()),
@@ -160,7 +175,7 @@ impl EntryArea {
 fn gate(vector: u64) -> [u64; 2] {
     const INTERRUPT_GATE: u64 = 0x8e << 40;
     let handler = (&raw const trap_handlers) as u64 + 16 * vector;
-    let stack = u64::from(vector == DOUBLE_FAULT) << 32;
+    let stack = u64::from(vector == vector::DF.into()) << 32;
     let offset = handler & 0xffff | (handler >> 16 & 0xffff) << 48;
     [offset | u64::from(KERNEL_CODE) << 16 | stack | INTERRUPT_GATE, handler >> 32]
 }

@@ -1,12 +1,12 @@
 //! The vector registers. Compiled code never uses them, so they are the enclave's while a thread is
 //! inside. Between entries `nsgx-crypto` overwrites them, so each entry must load them.
 
-#![expect(unsafe_code, reason = "XSETBV, XSAVE and XRSTOR")]
+#![expect(unsafe_code, reason = "XSETBV, WRPKRU, XSAVE and XRSTOR")]
 
 use core::arch::asm;
 use core::cell::Cell;
 
-use nsgx_sgx::XsaveArea;
+use nsgx_sgx::{KNOWN_XFRM, XsaveArea};
 use x86_64::registers::xcontrol::XCr0;
 
 /// An image that puts every component in its initial state. XRSTOR reads MXCSR regardless.
@@ -29,14 +29,19 @@ impl Vectors {
             unsafe { XCr0::write_raw(xfrm) }
         }
         let image = image.unwrap_or(&INITIAL);
-        // SAFETY: the image is aligned and large enough for any XFRM that ECREATE accepts.
+        // PKRU is reset apart, since an enclave can write it even if its XFRM leaves it out.
+        // SAFETY: the image is aligned, and large enough for the components in EAX. PKRU does not
+        // apply to the monitor's pages.
         unsafe {
-            asm!("xrstor64 [{}]", in(reg) image, in("eax") -1, in("edx") -1, options(nostack, readonly));
+            asm!("wrpkru", in("eax") 0, in("ecx") 0, in("edx") 0, options(nostack, nomem));
+            asm!("xrstor64 [{}]", in(reg) image, in("rax") KNOWN_XFRM, in("edx") 0, options(nostack, readonly));
         }
     }
 
     pub fn save(&self, image: &mut XsaveArea) {
-        // SAFETY: as in `load`, which set XCR0.
-        unsafe { asm!("xsave64 [{}]", in(reg) image, in("eax") -1, in("edx") -1, options(nostack)) }
+        // SAFETY: as in `load`.
+        unsafe {
+            asm!("xsave64 [{}]", in(reg) image, in("rax") KNOWN_XFRM, in("edx") 0, options(nostack))
+        }
     }
 }

@@ -141,6 +141,7 @@ impl Apic {
     /// Halts, but not for good: KVM forgets a wake-up that comes just before the HLT.
     pub fn nap(&self, host: &Host) {
         self.set_timer(host, NAP);
+        crate::cpu::clear_buffers();
         x86_64::instructions::hlt();
     }
 

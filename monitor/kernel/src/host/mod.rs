@@ -137,6 +137,7 @@ impl Host {
 
     /// Lets another VMPL run on this CPU. The host comes back when it likes.
     pub fn run_vmpl(&self, vmpl: u8) -> Result<(), Refused> {
+        crate::cpu::clear_buffers();
         self.call(exit::RUN_VMPL, [vmpl.into(), 0], &[]).map(drop)
     }
 

@@ -18,7 +18,7 @@ static HEAP: LockedHeap = LockedHeap::empty();
 /// A page for the processor's use: a stack or a VMSA.
 #[derive(FromZeros)]
 #[repr(C, align(4096))]
-pub struct Page(core::cell::UnsafeCell<[u8; PAGE_SIZE]>);
+pub struct Raw(core::cell::UnsafeCell<[u8; PAGE_SIZE]>);
 
 /// # Safety
 ///

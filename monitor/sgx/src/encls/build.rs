@@ -15,7 +15,7 @@ use super::{Contents, GP, Outcome, PF, Status, is_backed};
 use crate::epcm::{self, VALID, Vacancy};
 use crate::memory::Memory;
 use crate::{
-    ADDRESS_LIMIT, ATTRIBUTES, MISCSELECT, Machine, Platform, is_zero, require, signature, xsave,
+    ATTRIBUTES, MISCSELECT, Machine, Platform, USER_END, is_zero, require, signature, xsave,
 };
 
 /// The bytes that one EEXTEND measures.
@@ -33,7 +33,7 @@ impl Machine {
         require(secs.miscselect & !MISCSELECT == 0, GP)?;
         // One page holds the largest XSAVE image, EXINFO and GPRSGX.
         require(secs.ssa_frame_size >= 1, GP)?;
-        require(secs.base.saturating_add(secs.size) <= ADDRESS_LIMIT, GP)?;
+        require(secs.base.saturating_add(secs.size) <= USER_END, GP)?;
         require(secs.size >= 2 * PAGE && secs.size.is_power_of_two(), GP)?;
         require(secs.base.is_multiple_of(secs.size), GP)?;
         require(flags & !ATTRIBUTES == 0 && flags & MODE64BIT != 0, GP)?;

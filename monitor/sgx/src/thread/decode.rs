@@ -72,6 +72,28 @@ impl Code {
         self.opcode().first() == Some(&0xcc)
     }
 
+    /// Whether it is the instruction that an SVM exit code names (APM volume 2, appendix C), and
+    /// one that an enclave may not count on. A host can intercept legal ones too, like PUSHF.
+    pub fn is_illegal_exit(&self, exit_code: u64) -> bool {
+        match (exit_code, self.opcode()) {
+            // RDTSC, CPUID and ICEBP.
+            (0x6e, [0x0f, 0x31, ..]) | (0x72, [0x0f, 0xa2, ..]) | (0x88, [0xf1, ..]) => true,
+            // VMMCALL, RDTSCP, MONITOR(X), MWAIT(X) and RDPRU.
+            (0x81, [0x0f, 0x01, 0xd9, ..])
+            | (0x87, [0x0f, 0x01, 0xf9, ..])
+            | (0x8a, [0x0f, 0x01, 0xc8 | 0xfa, ..])
+            | (0x8b, [0x0f, 0x01, 0xc9 | 0xfb, ..])
+            | (0x8e, [0x0f, 0x01, 0xfd, ..]) => true,
+            // Reads of descriptor table registers, RDPMC, IRET, INT n and port I/O.
+            (0x66..=0x69, [0x0f, 0x00 | 0x01, ..])
+            | (0x6f, [0x0f, 0x33, ..])
+            | (0x74, [0xcf, ..])
+            | (0x75, [0xcd, ..])
+            | (0x7b, [0x6c..=0x6f | 0xe4..=0xef, ..]) => self.is_illegal(),
+            _ => false,
+        }
+    }
+
     /// Whether the manual's table "Illegal Instructions Inside an Enclave" has the instruction,
     /// among those that can raise #GP in ring 3.
     pub fn is_illegal(&self) -> bool {

@@ -16,7 +16,7 @@ use super::walk::{Access, PageTable};
 use super::{Fault, GP, Outside, Running, rflags, vector};
 use crate::memory::Memory;
 use crate::secs::Shape;
-use crate::{ADDRESS_LIMIT, Machine, Platform, require, xsave};
+use crate::{Machine, Platform, USER_END, require, xsave};
 
 /// TCS.STATE while a thread is using it.
 const ACTIVE: u64 = 1;
@@ -116,8 +116,7 @@ impl Machine {
 /// Whether the monitor, which has four levels of page tables, can give registers these addresses.
 #[inline]
 fn are_loadable(addresses: [u64; 3]) -> bool {
-    addresses.into_iter().fold(0, |all, address| all | address.wrapping_add(ADDRESS_LIMIT)) >> 48
-        == 0
+    addresses.into_iter().fold(0, |all, address| all | address.wrapping_add(USER_END)) >> 48 == 0
 }
 
 /// The rest of EENTER.

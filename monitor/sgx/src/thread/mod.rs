@@ -10,6 +10,7 @@ mod walk;
 
 use nsgx_abi::address::{EpcPage, Gva};
 use nsgx_abi::call::Exit;
+use nsgx_abi::vector;
 
 use crate::secs::Shape;
 
@@ -70,20 +71,6 @@ impl Fault {
         let Self { vector, error_code, address } = self;
         Exit { reason, vector: vector.into(), error_code: error_code.into(), address }
     }
-}
-
-mod vector {
-    pub const DE: u8 = 0;
-    pub const DB: u8 = 1;
-    pub const BP: u8 = 3;
-    pub const BR: u8 = 5;
-    pub const UD: u8 = 6;
-    pub const GP: u8 = 13;
-    pub const PF: u8 = 14;
-    pub const MF: u8 = 16;
-    pub const AC: u8 = 17;
-    pub const XM: u8 = 19;
-    pub const VC: u8 = 29;
 }
 
 mod rflags {

@@ -1,19 +1,26 @@
 //! From the exception that AMD's CPU raised to what Intel's would have done.
 
+use core::mem::offset_of;
+
 use nsgx_abi::address::Gva;
 use nsgx_abi::call::{Exit, Registers};
 use nsgx_abi::sgx::enclu::EEXIT;
+use nsgx_abi::sgx::{Tcs, tcs_flag};
 
+use super::access::gprsgx;
 use super::enclu::leaf;
 use super::walk::Access;
 use super::{Fault, GP, Running, Trap, UD, rflags, vector};
-use crate::{ADDRESS_LIMIT, Machine, Platform, require};
+use crate::memory::Memory;
+use crate::{Machine, Platform, USER_END, require};
 
 // The SVM exit codes that a #VC can carry.
 const EXIT_DB: u64 = 0x41;
 const EXIT_AC: u64 = 0x51;
 const EXIT_NESTED_PAGE_FAULT: u64 = 0x400;
 const EXIT_NOT_VALIDATED: u64 = 0x404;
+/// In a page fault's error code.
+const PROTECTION_KEY: u64 = 1 << 5;
 
 impl Machine {
     /// Handles a trap from ring 3. `registers` come in as the enclave's, and go out as those to
@@ -32,18 +39,44 @@ impl Machine {
         };
         let handled = match vector {
             vector::UD => self.invalid_opcode(platform, thread, registers),
+            vector::VC if self.is_hosts_whim(platform, thread, registers, error_code) => {
+                return Some(self.aex(platform, thread, registers, None));
+            }
             _ => self
                 .exception(platform, thread, registers, vector, error_code, address)
                 .map(|()| None),
         };
         let fault = match handled {
             Ok(Some(exit)) => return Some(exit),
-            Ok(None) if registers.rip < ADDRESS_LIMIT => return None,
+            Ok(None) if registers.rip < USER_END => return None,
             // The thread has run off the end of the lower half, where IRET can't take it.
             Ok(None) => GP,
             Err(fault) => fault,
         };
         Some(self.aex(platform, thread, registers, Some(fault)))
+    }
+
+    /// Whether a #VC comes from an intercept that says nothing about the enclave. The host picks
+    /// those, so it gets what it could have had anyway, an interrupt, and no exception that the
+    /// enclave would trust.
+    #[cold]
+    fn is_hosts_whim(
+        &self,
+        platform: &impl Platform,
+        thread: &Running,
+        registers: &Registers,
+        exit_code: u64,
+    ) -> bool {
+        ![EXIT_DB, EXIT_AC, EXIT_NESTED_PAGE_FAULT, EXIT_NOT_VALIDATED].contains(&exit_code)
+            && !self.view_of(platform, thread).code(Gva(registers.rip)).is_illegal_exit(exit_code)
+    }
+
+    /// Whether the thread has turned AEX-Notify on, so that each interruption must be an AEX.
+    #[cold]
+    pub fn wants_notice(&self, platform: &impl Platform, thread: &Running) -> bool {
+        let flags: u64 = platform.load(thread.tcs, offset_of!(Tcs, flags));
+        let notify: u8 = platform.load(thread.frame.gprsgx, gprsgx::AEX_NOTIFY);
+        flags & tcs_flag::AEXNOTIFY != 0 && notify & 1 != 0
     }
 
     /// Carries out the instruction if it is ENCLU. Returns the exit if it was EEXIT.
@@ -82,6 +115,10 @@ impl Machine {
         let raised =
             Fault { error_code: error_code.try_into().unwrap_or(0), ..Fault::plain(vector) };
         Err(match (vector, error_code) {
+            // The thread has shut itself out with WRPKRU, which no translation can cure.
+            (vector::PF, _) if error_code & PROTECTION_KEY != 0 => {
+                Access::of(error_code).refused(address)
+            }
             (vector::PF, _) => return self.fill(platform, thread, address, Access::of(error_code)),
             (vector::DB, _) | (vector::VC, EXIT_DB) => return debug_trap(thread, registers),
             (vector::VC, EXIT_AC) => Fault::plain(vector::AC),

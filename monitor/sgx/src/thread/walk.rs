@@ -1,21 +1,12 @@
 //! The application's page table, walked as the CPU would for a user-mode access.
 
-use nsgx_abi::PAGE;
 use nsgx_abi::address::{Gpa, Gva};
 use nsgx_abi::call::{FIVE_LEVELS, Thread};
+use nsgx_abi::paging::{ACCESSED, ADDRESS, DIRTY, LARGE, NO_EXECUTE, PRESENT, USER, WRITABLE};
+use nsgx_abi::snp::C_BIT;
 
 use super::{Fault, vector};
-use crate::{ADDRESS_LIMIT, Platform, Rights};
-
-const PRESENT: u64 = 1 << 0;
-const WRITABLE: u64 = 1 << 1;
-const USER: u64 = 1 << 2;
-const ACCESSED: u64 = 1 << 5;
-const DIRTY: u64 = 1 << 6;
-const LARGE: u64 = 1 << 7;
-const PRIVATE: u64 = 1 << 51;
-const NO_EXECUTE: u64 = 1 << 63;
-const FRAME: u64 = PRIVATE - PAGE;
+use crate::{Platform, Rights, USER_END};
 
 /// A kind of access, with its bits of a page fault's error code.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +64,7 @@ impl PageTable {
     #[inline]
     pub fn is_canonical(self, address: u64) -> bool {
         let sign_bit = if self.five_levels { 56 } else { 47 };
-        address < ADDRESS_LIMIT || {
+        address < USER_END || {
             core::hint::cold_path();
             matches!(address.cast_signed() >> sign_bit, 0 | -1)
         }
@@ -87,7 +78,7 @@ impl PageTable {
         address: Gva,
         access: Access,
     ) -> Result<Translation, Fault> {
-        if address.0 >= ADDRESS_LIMIT {
+        if address.0 >= USER_END {
             return Err(access.not_present(address));
         }
         let mut table = self.root.0;
@@ -95,7 +86,7 @@ impl PageTable {
         // The bits that all levels have, with NO_EXECUTE inverted.
         let mut granted = u64::MAX;
         let (slot, entry) = loop {
-            let slot = Gpa((table & FRAME) | (((address.0 >> shift) & 511) << 3));
+            let slot = Gpa((table & ADDRESS) | (((address.0 >> shift) & 511) << 3));
             let entry = platform.read_entry(slot).or(Err(access.refused(address)))?;
             if entry & PRESENT == 0 {
                 return Err(access.not_present(address));
@@ -121,8 +112,8 @@ impl PageTable {
         mark(platform, slot, entry, marks, address, access)?;
         let above = u64::MAX << shift;
         Ok(Translation {
-            frame: Gpa(((entry & above) | (address.0 & !above)) & FRAME),
-            private: entry & PRIVATE != 0,
+            frame: Gpa(((entry & above) | (address.0 & !above)) & ADDRESS),
+            private: entry & C_BIT != 0,
             rights: Rights {
                 write: granted & WRITABLE != 0 && (entry | marks) & DIRTY != 0,
                 execute: granted & NO_EXECUTE != 0,

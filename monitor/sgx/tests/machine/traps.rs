@@ -81,11 +81,29 @@ fn intercept(exit_code: u64) -> Result<(), Exit> {
 }
 
 rules! { intercept;
-    intercepted_cpuid_is_illegal: Err(AEX_UD), 0x72;
-    intercepted_vmmcall_is_illegal: Err(AEX_UD), 0x81;
     intercepted_alignment_check_is_that_exception: Err(exception(17)), 0x51;
     a_page_that_became_mmio_is_a_page_fault: Err(refused(READ, OUTSIDE)), 0x400;
     a_page_that_is_not_validated_is_a_page_fault: Err(refused(READ, OUTSIDE)), 0x404;
+}
+
+/// A #VC with this exit code, at this instruction.
+fn intercept_of((exit_code, code): (u64, &str)) -> Result<(), Exit> {
+    let enclave = Enclave::launch();
+    enclave.poke(DATA, &hex::decode(code).unwrap()[..]);
+    let mut cpu = enclave.enter();
+    cpu.registers.rip = DATA;
+    cpu.raise(29, exit_code, 0)
+}
+
+const INTERRUPTED: Exit = Exit { reason: exit::INTERRUPT, vector: 0, ..AEX_UD };
+
+rules! { intercept_of;
+    intercepted_cpuid_is_illegal: Err(AEX_UD), (0x72, "0fa2");
+    intercepted_vmmcall_is_illegal: Err(AEX_UD), (0x81, "0f01d9");
+    intercepted_port_input_is_illegal: Err(AEX_UD), (0x7b, "66ed");
+    an_intercept_of_a_legal_instruction_is_an_interrupt: Err(INTERRUPTED), (0x70, "9c");
+    an_intercept_that_names_another_instruction_is_an_interrupt: Err(INTERRUPTED), (0x72, "0f31");
+    a_jump_is_not_port_input: Err(INTERRUPTED), (0x7b, "ebfe");
 }
 
 #[test]

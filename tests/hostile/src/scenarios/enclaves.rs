@@ -151,3 +151,33 @@ pub fn vector_state_does_not_pass_between_enclaves() {
         assert_eq!(read::<[u64; 32]>(image + 576), [0; 32], "the YMM registers");
     }
 }
+
+pub fn protection_keys_work_and_do_not_pass_between_entries() {
+    // It leaves the old PKRU in RSI and sets it to RSI's old value, around a store that may fault.
+    let code = code!(
+        "xor ecx, ecx",
+        "rdpkru",
+        "xchg eax, esi",
+        "wrpkru",
+        "mov [rdi], rsi",
+        "rdpkru",
+        "mov edx, eax",
+    );
+    const KEY_1_CLOSED: u64 = 0b1100;
+    const KEY_0_READ_ONLY: u64 = 0b10;
+    for xfrm in [0x207, 7] {
+        let enclave = Enclave::with_xfrm(code, xfrm);
+        for _ in 0..2 {
+            let back = enclave.call(DATA, KEY_1_CLOSED);
+            let found = (back.exit.reason, back.registers.rsi, back.registers.rdx);
+            assert_eq!(found, (exit::EEXIT, 0, KEY_1_CLOSED), "XFRM {xfrm:#x}");
+        }
+        assert_eq!(outcome(enclave.call(DATA, KEY_0_READ_ONLY)), (exit::EXCEPTION, PF));
+    }
+    // With PKRU in XFRM, an AEX keeps it.
+    let enclave = Enclave::with_xfrm(code, 0x207);
+    let stopped = enclave.call(OUTSIDE, KEY_1_CLOSED);
+    assert_eq!(outcome(stopped), (exit::EXCEPTION, PF));
+    enclave.map(OUTSIDE, page() | OPEN);
+    assert_eq!(enclave::run(stopped).registers.rdx, KEY_1_CLOSED);
+}

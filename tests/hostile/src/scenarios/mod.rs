@@ -22,6 +22,7 @@ pub const ALL: &[(&str, fn())] = scenarios![
     enclaves::odd_flags_and_vmgexit_do_no_harm,
     enclaves::a_corrupt_ssa_is_refused_or_tamed,
     enclaves::vector_state_does_not_pass_between_enclaves,
+    enclaves::protection_keys_work_and_do_not_pass_between_entries,
     hosts::hv_before_every_instruction_changes_nothing,
     hosts::no_signal_on_the_way_in_is_lost,
     hosts::the_processor_refuses_other_injections,

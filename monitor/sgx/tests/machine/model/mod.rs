@@ -3,7 +3,6 @@
 mod core;
 mod cpu;
 mod enclave;
-mod signer;
 mod space;
 mod world;
 
@@ -16,9 +15,9 @@ pub use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 pub use self::cpu::*;
 pub use self::enclave::*;
-pub use self::signer::*;
 pub use self::space::*;
 pub use self::world::*;
+pub use nsgx_monitor_model::signer::*;
 
 /// The statuses of a privileged leaf that are not SGX error codes.
 pub const OK: u32 = 0;

@@ -2,9 +2,9 @@
 
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use nsgx_abi::snp::message::{AUTHENTICATED_OFFSET, Header};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::host::{Host, SharedPage};
+use crate::Hardware;
 
 /// Owns the key and the sequence number, so that no nonce can be used twice.
 pub struct Channel {
@@ -22,7 +22,7 @@ impl Channel {
     /// Sends a request of type `kind` and returns the PSP's authentic response to that request.
     pub fn exchange<Request, Response>(
         &mut self,
-        host: &Host,
+        cpu: &impl Hardware,
         kind: u8,
         mut request: Request,
     ) -> Option<Response>
@@ -38,18 +38,16 @@ impl Channel {
         let (nonce, plain) = (header.nonce().into(), request.as_mut_bytes().into());
         header.tag =
             self.cipher.encrypt_inout_detached(&nonce, associated(&header)?, plain).ok()?.into();
-        SharedPage::PSP_REQUEST.write(0, header);
-        SharedPage::PSP_REQUEST.write(size_of::<Header>(), request);
-        host.send_to_psp().ok()?;
+        let (mut found, mut response) = (Header::new_zeroed(), Response::new_zeroed());
+        let parts = [found.as_mut_bytes(), response.as_mut_bytes()];
+        cpu.send_to_psp([header.as_bytes(), request.as_bytes()], parts).then_some(())?;
 
         // Only the tag is taken from the host. It holds only if the PSP wrote the header we expect.
         let size = size_of::<Response>().try_into().ok()?;
         let header = Header::new(0, reply, kind.checked_add(1)?, size);
-        let tag: [u8; 16] = SharedPage::PSP_RESPONSE.read(0);
-        let mut response: Response = SharedPage::PSP_RESPONSE.read(size_of::<Header>());
         let (nonce, sealed) = (header.nonce().into(), response.as_mut_bytes().into());
         self.cipher
-            .decrypt_inout_detached(&nonce, associated(&header)?, sealed, &tag.into())
+            .decrypt_inout_detached(&nonce, associated(&header)?, sealed, &found.tag.into())
             .ok()?;
         self.sequence = Some(next);
         Some(response)

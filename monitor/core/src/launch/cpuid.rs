@@ -6,12 +6,8 @@ use core::ops::RangeInclusive;
 
 use nsgx_abi::PAGE;
 use nsgx_abi::call::Info;
-use nsgx_abi::launch::Stop;
 use nsgx_abi::snp::cpuid::{CpuidPage, Entry};
-use nsgx_sgx::Features;
 use zerocopy::FromZeros;
-
-use crate::console::stop;
 
 const SGX_LEAF: u32 = 0x12;
 /// In EBX of leaf 7.
@@ -23,14 +19,15 @@ fn entries(page: &CpuidPage) -> impl Iterator<Item = Entry> {
     page.entries.iter().take(page.count as usize).copied()
 }
 
-fn leaf(page: &CpuidPage, leaf: u32) -> Entry {
+/// Subleaf 0 of a leaf, or zeros.
+pub fn leaf(page: &CpuidPage, leaf: u32) -> Entry {
     entries(page).find(|entry| (entry.leaf, entry.subleaf) == (leaf, 0)).unwrap_or_default()
 }
 
-/// Stops the VM if a feature that the monitor relies on is missing.
-pub fn check(page: &CpuidPage) {
+/// A feature that the monitor relies on, and the page lacks.
+pub fn missing(page: &CpuidPage) -> Option<&'static str> {
     let (basic, structured, extended) = (leaf(page, 1), leaf(page, 7), leaf(page, 0x8000_0001));
-    for (name, register, bit) in [
+    let needed = [
         ("XSAVE", basic.ecx, 26),
         ("RDRAND", basic.ecx, 30),
         ("FSGSBASE", structured.ebx, 0),
@@ -39,28 +36,13 @@ pub fn check(page: &CpuidPage) {
         ("UMIP", structured.ecx, 2),
         ("NX", extended.edx, 20),
         ("1 GiB pages", extended.edx, 26),
-    ] {
-        if register & 1 << bit == 0 {
-            log!("the processor must have {name}");
-            stop(Stop::CpuFeatures);
-        }
-    }
-}
-
-pub fn has_ibpb(page: &CpuidPage) -> bool {
-    leaf(page, 0x8000_0008).ebx & 1 << 12 != 0
-}
-
-/// The instructions that measurement and paging may use.
-pub fn crypto(page: &CpuidPage) -> Features {
-    // SAFETY: the PSP refuses a page that shows a feature which the CPU lacks, and `cpu::CR4` has
-    // OSFXSR. The XMM registers are free during ENCLS: a thread is inside only during its ENTER
-    // call, which starts with an XRSTOR, and the guest's registers are in its own VMSA.
-    unsafe { Features::from_cpuid(leaf(page, 1).ecx, leaf(page, 7).ebx) }
+        ("IBPB", leaf(page, 0x8000_0008).ebx, 12),
+    ];
+    needed.into_iter().find(|(_, register, bit)| register & 1 << bit == 0).map(|(name, ..)| name)
 }
 
 /// The state components that enclaves may have: x87 and SSE, then each whole group that is offered.
-pub fn xfrm(page: &CpuidPage) -> u64 {
+pub(super) fn xfrm(page: &CpuidPage) -> u64 {
     const AVX: u64 = 0x4;
     const AVX_512: u64 = AVX | 0xe0;
     const PKRU: u64 = 0x200;
@@ -87,8 +69,9 @@ fn sgx_leaves(info: &Info) -> impl Iterator<Item = Entry> {
 }
 
 /// The guest's copy. A guest reads a missing entry as zeros, so entries of zeros make room for
-/// SGX's three. In a page that is full even then, the processor's name gives way.
-pub fn for_guest(page: &CpuidPage, info: &Info) -> CpuidPage {
+/// SGX's three. In a page that is full even then, the processor's name gives way. `None` if that is
+/// not enough.
+pub(super) fn for_guest(page: &CpuidPage, info: &Info) -> Option<CpuidPage> {
     const NAME: RangeInclusive<u32> = 0x8000_0002..=0x8000_0004;
     let is_needed = |entry: &Entry| {
         entry.leaf != SGX_LEAF && entry.eax | entry.ebx | entry.ecx | entry.edx != 0
@@ -103,12 +86,8 @@ pub fn for_guest(page: &CpuidPage, info: &Info) -> CpuidPage {
         });
     let mut copy = CpuidPage::new_zeroed();
     for entry in kept.chain(sgx_leaves(info)) {
-        let Some(place) = copy.entries.get_mut(copy.count as usize) else {
-            log!("the CPUID page has no room for SGX's three entries");
-            stop(Stop::CpuFeatures)
-        };
-        *place = entry;
+        *copy.entries.get_mut(copy.count as usize)? = entry;
         copy.count += 1;
     }
-    copy
+    Some(copy)
 }

@@ -3,23 +3,28 @@
 //! They form a set-associative cache, indexed by enclave, with a bounded pool of tables. Any shadow
 //! may be emptied or taken over at any time; its threads then fault their pages in again.
 
+mod presence;
+mod table;
+
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use nsgx_abi::PAGE;
-use nsgx_abi::address::{EpcPage, Gpa, Gva};
+use nsgx_abi::address::{EpcPage, Gva};
 use nsgx_abi::call::{Registers, Thread};
-use nsgx_sgx::Trap;
-use spin::{Mutex, MutexGuard};
+use nsgx_abi::paging::USER_END;
+use nsgx_sgx::{Rights, Trap};
 
-use super::presence::{Presence, Presences};
-use crate::cpu::Cpu;
-use crate::memory::heap;
-use crate::memory::paging::{APPLICATION, Table, USER_END, UserRoot};
+pub use self::presence::Presence;
+use self::presence::Presences;
+use self::table::{APPLICATION, TableId, Tables};
+pub use self::table::{Table, UserRoot};
+use crate::Hardware;
+use crate::memory::Mappable;
+use crate::sync::{Lock, Shared, lock};
 
-const SETS: usize = 32;
 const WAYS: usize = 8;
 /// When the pool runs dry, shadows are emptied until it has this many tables.
 const RESERVE: usize = 64;
@@ -29,20 +34,20 @@ const RECENT: usize = 128;
 const WRITABLE: u64 = 1 << 27;
 const NUMBER_SHIFT: u32 = WRITABLE.ilog2() + 1;
 
-struct Shadow {
+struct Shadow<H: Hardware> {
     number: u16,
-    root: UserRoot,
+    root: TableId,
     /// The owner, or zero. This and the next two change only under the lock.
-    enclave: AtomicU64,
-    space: AtomicU64,
+    enclave: Shared<H, AtomicU64>,
+    space: Shared<H, AtomicU64>,
     /// Rises whenever translations are withdrawn or the owner changes.
-    epoch: AtomicU64,
-    state: Mutex<State>,
+    epoch: Shared<H, AtomicU64>,
+    state: Lock<H, State>,
     /// For [`Lease::recall`]. Written under the lock, and emptied when the epoch rises.
     recent: [AtomicU64; RECENT],
 }
 
-impl Shadow {
+impl<H: Hardware> Shadow<H> {
     fn is_for(&self, enclave: u64, thread: &Thread) -> bool {
         self.enclave.load(Relaxed) == enclave && self.space.load(Relaxed) == thread.space
     }
@@ -69,32 +74,25 @@ struct State {
 
 /// A thread's hold on a shadow, good for one epoch. What a thread has read from the application's
 /// page table is never mapped in a later epoch: a flush may have been meant for it.
-#[derive(Clone, Copy)]
-pub struct Lease<'a> {
-    shadow: &'a Shadow,
+pub struct Lease<'a, H: Hardware> {
+    shadow: &'a Shadow<H>,
     epoch: u64,
 }
 
-impl Lease<'_> {
+impl<H: Hardware> Copy for Lease<'_, H> {}
+
+impl<H: Hardware> Clone for Lease<'_, H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<H: Hardware> Lease<'_, H> {
     fn holds(self) -> bool {
         self.shadow.epoch.load(SeqCst) == self.epoch
     }
 
-    /// Runs ring 3 under the shadow, as [`Cpu::run_user`] does.
-    #[inline(always)]
-    pub(super) fn run(
-        self,
-        cpu: &Cpu,
-        presence: &Presence,
-        registers: &mut Registers,
-    ) -> Result<Option<Trap>, Lapsed> {
-        // Either this sees a new epoch, or whoever raised it sees this CPU and waits for it.
-        presence.inside(self.shadow.number, || {
-            self.holds().then(|| cpu.run_user(registers, &self.shadow.root)).ok_or(Lapsed)
-        })
-    }
-
-    pub(super) fn remember(self, address: Gva, page: EpcPage, writable: bool) {
+    pub fn remember(self, address: Gva, page: EpcPage, writable: bool) {
         let _state = self.shadow.state.lock();
         if self.holds() && address.0 < USER_END {
             let low = (u64::from(page.0) % WRITABLE) | if writable { WRITABLE } else { 0 };
@@ -102,7 +100,7 @@ impl Lease<'_> {
         }
     }
 
-    pub(super) fn recall(self, address: Gva) -> Option<(EpcPage, bool)> {
+    pub fn recall(self, address: Gva) -> Option<(EpcPage, bool)> {
         // The entry first: one from a later epoch may be another owner's.
         let entry = self.shadow.recent(address).load(SeqCst);
         (entry >> NUMBER_SHIFT == address.0 / PAGE && self.holds())
@@ -113,51 +111,71 @@ impl Lease<'_> {
 /// The lease has lapsed, and ring 3 did not run.
 pub struct Lapsed;
 
-pub struct Shadows {
-    pub(super) presences: Presences,
-    shadows: Vec<Shadow>,
-    pool: Mutex<Vec<&'static Table>>,
+pub struct Shadows<H: Hardware> {
+    pub presences: Presences<H>,
+    shadows: Vec<Shadow<H>>,
+    tables: Tables<H>,
+    pool: Lock<H, Vec<TableId>>,
     clock: AtomicUsize,
 }
 
-impl Shadows {
-    pub fn new(monitor_root: &Table, cpus: u32, tables: u64) -> Self {
-        let (roots, pool) = heap::zeroed::<Table>(tables).split_at(SETS * WAYS);
-        let shadows = roots.iter().zip(0..).map(|(root, number)| Shadow {
+impl<H: Hardware> Shadows<H> {
+    const COUNT: usize = H::SHADOW_SETS * WAYS;
+
+    pub fn new(cpu: &H, cpus: u32, tables: u64) -> Self {
+        let (tables, mut ids) = Tables::new(cpu, tables, Self::COUNT);
+        let shadows = ids.by_ref().take(Self::COUNT).zip(0..).map(|(root, number)| Shadow {
             number,
-            root: UserRoot::new(root, monitor_root),
-            enclave: AtomicU64::new(0),
-            space: AtomicU64::new(0),
-            epoch: AtomicU64::new(0),
-            state: Mutex::default(),
+            root,
+            enclave: Shared::default(),
+            space: Shared::default(),
+            epoch: Shared::default(),
+            state: Shared::default(),
             recent: [const { AtomicU64::new(0) }; _],
         });
         Self {
             presences: Presences::new(cpus),
             shadows: shadows.collect(),
-            pool: Mutex::new(pool.iter().collect()),
+            tables,
+            pool: lock(ids.collect()),
             clock: AtomicUsize::new(0),
         }
+    }
+
+    /// Runs ring 3 under a shadow, as [`Hardware::run_user`] does.
+    #[inline(always)]
+    pub fn run(
+        &self,
+        cpu: &H,
+        presence: &Presence<H>,
+        lease: Lease<H>,
+        registers: &mut Registers,
+    ) -> Result<Option<Trap>, Lapsed> {
+        let root = self.tables.root(lease.shadow.root);
+        // Either this sees a new epoch, or whoever raised it sees this CPU and waits for it.
+        presence.inside(lease.shadow.number, || {
+            lease.holds().then(|| cpu.run_user(registers, &root)).ok_or(Lapsed)
+        })
     }
 
     pub fn faults(&self) -> u64 {
         self.presences.faults()
     }
 
-    #[expect(clippy::indexing_slicing, reason = "there are that many sets")]
-    fn set(&self, enclave: u64) -> &[Shadow; WAYS] {
-        &self.shadows.as_chunks().0[usize::from(enclave.to_le_bytes()[0]) % SETS]
+    #[expect(clippy::arithmetic_side_effects, clippy::indexing_slicing, reason = "a remainder")]
+    fn set(&self, enclave: u64) -> &[Shadow<H>; WAYS] {
+        &self.shadows.as_chunks().0[usize::from(enclave.to_le_bytes()[0]) % H::SHADOW_SETS]
     }
 
     /// Picks each of `shadows`, which is not empty, in turn.
     #[expect(clippy::arithmetic_side_effects, clippy::indexing_slicing, reason = "a remainder")]
-    fn victim<'a>(&self, shadows: &'a [Shadow]) -> &'a Shadow {
+    fn victim<'a>(&self, shadows: &'a [Shadow<H>]) -> &'a Shadow<H> {
         &shadows[self.clock.fetch_add(1, Relaxed) % shadows.len()]
     }
 
     /// Finds or makes the shadow for a thread, and does the flush that its entry asks for.
     #[inline]
-    pub(super) fn lease(&self, cpu: &Cpu, enclave: u64, thread: &Thread) -> Lease<'_> {
+    pub fn lease(&self, cpu: &H, enclave: u64, thread: &Thread) -> Lease<'_, H> {
         if let Some(shadow) = self.set(enclave).iter().find(|it| it.is_for(enclave, thread)) {
             let state = shadow.state.lock();
             if shadow.is_for(enclave, thread) && thread.generation <= state.generation {
@@ -168,8 +186,8 @@ impl Shadows {
     }
 
     #[cold]
-    pub(super) fn lease_anew(&self, cpu: &Cpu, enclave: u64, thread: &Thread) -> Lease<'_> {
-        let is_ours = |shadow: &Shadow| shadow.is_for(enclave, thread);
+    pub fn lease_anew(&self, cpu: &H, enclave: u64, thread: &Thread) -> Lease<'_, H> {
+        let is_ours = |shadow: &Shadow<H>| shadow.is_for(enclave, thread);
         let set = self.set(enclave);
         let found = set.iter().find(|shadow| is_ours(shadow));
         let shadow = found
@@ -195,29 +213,29 @@ impl Shadows {
     }
 
     /// Drops the pages in `range` that have `flags`, from a locked shadow and from every TLB.
-    fn withdraw(&self, cpu: &Cpu, shadow: &Shadow, range: Range<u64>, flags: u64) {
+    fn withdraw(&self, cpu: &H, shadow: &Shadow<H>, range: Range<u64>, flags: u64) {
         shadow.next_epoch();
-        shadow.root.unmap(range, flags);
+        self.tables.unmap(shadow.root, range, flags);
         self.presences.shoot_down(cpu, shadow.number);
     }
 
     /// Leaves a shadow empty and without an owner.
-    fn evict(&self, cpu: &Cpu, shadow: &Shadow, state: &mut MutexGuard<'_, State>) {
+    fn evict(&self, cpu: &H, shadow: &Shadow<H>, state: &mut State) {
         shadow.next_epoch();
         self.presences.shoot_down(cpu, shadow.number);
-        shadow.root.dismantle(|table| self.pool.lock().push(table));
+        self.tables.dismantle(shadow.root, |table| self.pool.lock().push(table));
         shadow.enclave.store(0, SeqCst);
-        **state = State::default();
+        *state = State::default();
     }
 
     /// Adds a translation, unless the lease has lapsed or tables have to be found first.
-    pub(super) fn map(&self, cpu: &Cpu, lease: Lease<'_>, address: Gva, page: Gpa, flags: u64) {
+    pub fn map(&self, cpu: &H, lease: Lease<H>, address: Gva, page: &Mappable<H>, rights: Rights) {
         let mut state = lease.shadow.state.lock();
         if !lease.holds() {
             return;
         }
-        state.has_guest_pages |= flags & APPLICATION != 0;
-        if !lease.shadow.root.map(address.0, page, flags, || self.pool.lock().pop()) {
+        state.has_guest_pages |= matches!(page, Mappable::Guest(_));
+        if !self.tables.map(lease.shadow.root, address, page, rights, || self.pool.lock().pop()) {
             drop(state);
             while self.pool.lock().len() < RESERVE {
                 let victim = self.victim(&self.shadows);
@@ -227,15 +245,19 @@ impl Shadows {
     }
 
     /// Drops an EPC page from an enclave's shadows. SGX's tracking rules see to the TLBs.
-    pub(super) fn unmap(&self, enclave: u64, address: Gva) {
+    pub fn unmap(&self, enclave: u64, address: Gva) {
         for shadow in self.set(enclave).iter().filter(|s| s.enclave.load(SeqCst) == enclave) {
             let _state = shadow.state.lock();
-            shadow.root.unmap(address.page().0..address.page().0.saturating_add(PAGE), 0);
+            self.tables.unmap(
+                shadow.root,
+                address.page().0..address.page().0.saturating_add(PAGE),
+                0,
+            );
         }
     }
 
     /// Drops a range of an address space from its shadow and from every TLB.
-    pub fn flush(&self, cpu: &Cpu, space: u64, range: Range<u64>) {
+    pub fn flush(&self, cpu: &H, space: u64, range: Range<u64>) {
         for shadow in self.shadows.iter().filter(|shadow| shadow.space.load(SeqCst) == space) {
             let _state = shadow.state.lock();
             self.withdraw(cpu, shadow, range.clone(), 0);
@@ -243,7 +265,7 @@ impl Shadows {
     }
 
     /// Drops every page of the guest's from every shadow and TLB, before one changes hands.
-    pub fn drop_guest_pages(&self, cpu: &Cpu) {
+    pub fn drop_guest_pages(&self, cpu: &H) {
         for shadow in &self.shadows {
             let mut state = shadow.state.lock();
             if core::mem::take(&mut state.has_guest_pages) {

@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use num_bigint::BigUint;
 use sha2::{Digest, Sha256};
 
-use super::*;
+use nsgx_abi::sgx::SigStruct;
+use zerocopy::IntoBytes;
 
 pub static SIGNERS: [LazyLock<Signer>; 2] =
     [LazyLock::new(|| Signer::below(1 << 32)), LazyLock::new(|| Signer::below(0xfff0_0000))];

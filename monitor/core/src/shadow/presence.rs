@@ -1,13 +1,13 @@
 //! Which CPU is in which enclave, and getting CPUs out.
 
+use alloc::boxed::Box;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use zerocopy::FromZeros;
 
-use crate::cpu::Cpu;
-use crate::host::Apic;
-use crate::memory::heap;
+use crate::Hardware;
+use crate::sync::{Shared, wait_while, zeroed};
 
 /// The part of [`Presence::stay`] that names a shadow, plus one. The rest counts stays.
 const SHADOW: u64 = 0xffff;
@@ -15,16 +15,16 @@ const SHADOW: u64 = 0xffff;
 /// What other CPUs know of one. Each has a cache line to itself.
 #[derive(FromZeros)]
 #[repr(align(64))]
-pub struct Presence {
+pub struct Presence<H> {
     /// The enclave whose thread it is serving, or zero.
-    enclave: AtomicU64,
-    interrupted: AtomicBool,
+    enclave: Shared<H, AtomicU64>,
+    interrupted: Shared<H, AtomicBool>,
     /// Changes whenever it enters or leaves ring 3.
-    stay: AtomicU64,
+    stay: Shared<H, AtomicU64>,
     faults: AtomicU64,
 }
 
-impl Presence {
+impl<H: Hardware> Presence<H> {
     /// Says which enclave this CPU serves from now on; zero for none.
     pub fn serve(&self, enclave: u64) {
         self.interrupted.store(false, Relaxed);
@@ -52,38 +52,36 @@ impl Presence {
     }
 }
 
-pub struct Presences(&'static [Presence]);
+pub struct Presences<H>(Box<[Presence<H>]>);
 
-impl Presences {
+impl<H: Hardware> Presences<H> {
     pub fn new(cpus: u32) -> Self {
-        Self(heap::zeroed(cpus.into()))
+        Self(zeroed::<H, _>(cpus.into()))
     }
 
     #[expect(clippy::indexing_slicing, reason = "there is one for each CPU")]
-    pub fn of(&self, cpu: &Cpu) -> &Presence {
-        &self.0[cpu.number as usize]
+    pub fn of(&self, cpu: &H) -> &Presence<H> {
+        &self.0[cpu.number() as usize]
     }
 
     /// Asks the threads of `enclave` for an AEX.
-    pub fn interrupt(&self, cpu: &Cpu, enclave: u64) {
+    pub fn interrupt(&self, cpu: &H, enclave: u64) {
         for (other, number) in self.0.iter().zip(0..) {
             if other.enclave.load(SeqCst) == enclave && !other.interrupted.swap(true, SeqCst) {
-                Apic::kick(&cpu.host, number);
+                cpu.kick(number);
             }
         }
     }
 
     /// Returns when no TLB holds what a shadow held before this call. The proof is that each CPU
     /// has left ring 3, not that an IPI was sent: the host can withhold those.
-    pub fn shoot_down(&self, cpu: &Cpu, shadow: u16) {
+    pub fn shoot_down(&self, cpu: &H, shadow: u16) {
         fence(SeqCst);
         for (other, number) in self.0.iter().zip(0..) {
             let stay = other.stay.load(SeqCst);
             if stay & SHADOW == u64::from(shadow) + 1 {
-                Apic::kick(&cpu.host, number);
-                while other.stay.load(SeqCst) == stay {
-                    core::hint::spin_loop();
-                }
+                cpu.kick(number);
+                wait_while::<H>(|| other.stay.load(SeqCst) == stay);
             }
         }
     }

@@ -5,10 +5,9 @@
 use core::arch::{asm, global_asm};
 
 use nsgx_abi::address::Gpa;
-use nsgx_abi::launch::{Span, Stop};
+use nsgx_abi::launch::Stop;
 use nsgx_abi::{PAGE, PAGE_SIZE};
-use nsgx_sgx::NotGuestMemory;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use nsgx_core::Gone;
 
 use crate::console::stop;
 use crate::layout::window;
@@ -16,9 +15,9 @@ use crate::layout::window;
 global_asm!(include_str!("guarded.s"));
 
 /// What a guarded function returns after a #VC.
-pub(super) const FAULTED: u32 = u32::MAX;
+const FAULTED: u32 = u32::MAX;
 
-/// [`Frame::read_or_stop`] and its twin move up to this many bytes without a call.
+/// [`Page::read_or_stop`] and its twin move up to this many bytes without a call.
 const INLINE: usize = 80;
 /// The offsets of a page's aligned words.
 const WORDS: usize = PAGE_SIZE - 8;
@@ -29,23 +28,7 @@ unsafe extern "C" {
     fn guarded_swap(at: u64, old: u64, new: u64) -> u32;
 }
 
-/// The host has taken the page away.
-pub struct Gone;
-
-impl Gone {
-    pub fn stop(self) {
-        stop(Stop::Memory)
-    }
-}
-
-impl From<Gone> for NotGuestMemory {
-    #[cold]
-    fn from(Gone: Gone) -> Self {
-        Self
-    }
-}
-
-fn outcome(code: u32) -> Result<u32, Gone> {
+pub(super) fn outcome(code: u32) -> Result<u32, Gone> {
     if code == FAULTED { Err(Gone) } else { Ok(code) }
 }
 
@@ -54,22 +37,15 @@ fn outcome(code: u32) -> Result<u32, Gone> {
 struct Word(u64);
 
 /// Leave to read and write one page, at this address in the window.
-pub struct Frame(u64);
+pub struct Page(u64);
 
-impl Frame {
+impl Page {
     /// # Safety
     ///
-    /// While the frame lives, `page` must be in the window and hold no Rust object.
-    pub unsafe fn new(page: Gpa) -> Self {
-        Self(window(page.page()))
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::new`], for the page that many further on.
+    /// While the frame lives, `page` must be aligned, in the window, and hold no Rust object.
     #[inline(always)]
-    pub unsafe fn after(&self, pages: u32) -> Self {
-        Self(self.0.wrapping_add(u64::from(pages).wrapping_mul(PAGE)))
+    pub unsafe fn new(page: Gpa) -> Self {
+        Self(window(page))
     }
 
     #[inline(always)]
@@ -101,7 +77,7 @@ impl Frame {
                     *word = unsafe { from.add(index).read_volatile() }.0.to_ne_bytes();
                 }
             }
-            _ => self.read_bytes(offset, bytes).unwrap_or_else(Gone::stop),
+            _ => self.read_bytes(offset, bytes).unwrap_or_else(|Gone| stop(Stop::Memory)),
         }
     }
 
@@ -115,18 +91,8 @@ impl Frame {
                     unsafe { to.add(index).write_volatile(u64::from_ne_bytes(*word)) }
                 }
             }
-            _ => self.write_bytes(offset, bytes).unwrap_or_else(Gone::stop),
+            _ => self.write_bytes(offset, bytes).unwrap_or_else(|Gone| stop(Stop::Memory)),
         }
-    }
-
-    pub fn read<T: FromBytes + IntoBytes>(&self, offset: usize) -> Result<T, Gone> {
-        let mut value = T::new_zeroed();
-        self.read_bytes(offset, value.as_mut_bytes())?;
-        Ok(value)
-    }
-
-    pub fn write<T: IntoBytes + Immutable>(&self, offset: usize, value: &T) -> Result<(), Gone> {
-        self.write_bytes(offset, value.as_bytes())
     }
 
     /// Reads 8 aligned bytes in one access.
@@ -161,12 +127,4 @@ impl Frame {
         // SAFETY: the words are the frame.
         outcome(unsafe { guarded_zero(self.0, PAGE / 8) }).map(drop)
     }
-}
-
-/// # Safety
-///
-/// As for [`Frame::new`], for each page.
-pub(super) unsafe fn zero(span: Span) -> Result<(), Gone> {
-    // SAFETY: by the caller's promise.
-    outcome(unsafe { guarded_zero(window(span.start), span.size / 8) }).map(drop)
 }

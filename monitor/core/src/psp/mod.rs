@@ -11,42 +11,42 @@ use nsgx_abi::snp::report::{AUTHOR_KEY_ENABLED, Report};
 use p384::ecdsa::signature::Signer;
 use p384::ecdsa::{Signature, SigningKey};
 use sha2::{Digest, Sha512};
-use spin::Mutex;
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
 use self::channel::Channel;
-use crate::console::stop;
-use crate::cpu::random;
-use crate::host::Host;
+use crate::Hardware;
+use crate::sync::{Lock, lock};
 
 /// A sealing root, by guest SVN and TCB.
 type Root = ((u32, u64), [u8; 32]);
 
-pub struct Keys {
+pub struct Keys<H: Hardware> {
     aik: SigningKey,
     aik_public: [u8; 96],
     report: Report,
-    channel: Mutex<Channel>,
+    channel: Lock<H, Channel>,
     /// The newest first. Hosts throttle requests to the PSP, and a cached root never waits for that.
-    roots: Mutex<[Option<Root>; 4]>,
+    roots: Lock<H, [Option<Root>; 4]>,
 }
 
-impl Keys {
+impl<H: Hardware> Keys<H> {
     /// Makes the AIK and has the PSP vouch for it.
-    pub fn new(host: &Host, vmpck0: &[u8; 32]) -> Self {
-        let aik = SigningKey::from_slice(&random::<48>()).unwrap_or_else(|_| stop(Stop::Random));
+    pub fn new(cpu: &H, vmpck0: &[u8; 32]) -> Self {
+        let secret = [(); 6].map(|()| cpu.random());
+        let aik =
+            SigningKey::from_slice(secret.as_bytes()).unwrap_or_else(|_| H::stop(Stop::Random));
         let point = aik.verifying_key().to_sec1_point(false);
-        let aik_public = *point.as_bytes().last_chunk().unwrap_or_else(|| stop(Stop::Bug));
+        let aik_public = *point.as_bytes().last_chunk().unwrap_or_else(|| H::stop(Stop::Bug));
 
         let binding = Sha512::new().chain_update(AIK_DOMAIN).chain_update(aik_public).finalize();
         let request = ReportRequest { report_data: binding.into(), ..ReportRequest::new_zeroed() };
         let mut channel = Channel::new(vmpck0);
         let Some(ReportResponse { status: 0, report, .. }) =
-            channel.exchange(host, message::REPORT_REQUEST, request)
+            channel.exchange(cpu, message::REPORT_REQUEST, request)
         else {
-            stop(Stop::Psp)
+            H::stop(Stop::Psp)
         };
-        Self { aik, aik_public, report, channel: Mutex::new(channel), roots: Mutex::new([None; 4]) }
+        Self { aik, aik_public, report, channel: lock(channel), roots: lock([None; 4]) }
     }
 
     /// The report of this boot.
@@ -73,7 +73,7 @@ impl Keys {
     }
 
     /// The root of sealing keys. The PSP refuses an SVN or a TCB above this VM's.
-    pub fn sealing_root(&self, host: &Host, guest_svn: u32, tcb: u64) -> Option<[u8; 32]> {
+    pub fn sealing_root(&self, cpu: &H, guest_svn: u32, tcb: u64) -> Option<[u8; 32]> {
         if let Some((_, key)) =
             self.roots.lock().iter().flatten().find(|root| root.0 == (guest_svn, tcb))
         {
@@ -94,7 +94,7 @@ impl Keys {
             tcb,
         };
         let response: KeyResponse =
-            self.channel.lock().exchange(host, message::KEY_REQUEST, request)?;
+            self.channel.lock().exchange(cpu, message::KEY_REQUEST, request)?;
         if response.status != 0 {
             return None;
         }
