@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 PLATFORM = emulator
 QEMU = qemu-system-x86_64
 
-.PHONY: all demo test bench soak fuzz test-files test-crowd test-packages deb install
+.PHONY: all demo test bench soak fuzz guards test-files test-crowd test-packages deb install
 
 all:
 	@scripts/install-tools.sh
@@ -39,6 +39,10 @@ soak: all
 fuzz:
 	@scripts/install-tools.sh
 	@scripts/fuzz.sh 900
+
+guards:
+	@scripts/install-tools.sh
+	@scripts/guards.sh
 
 # Outside suites for shared folders, and 100,000 files.
 test-files: all

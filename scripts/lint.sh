@@ -64,6 +64,10 @@ lint_examples() {
     done
 }
 
+lint_guards() {
+    scripts/guards.sh --check
+}
+
 lint_bench() {
     bench/apps/lint.sh
 }
@@ -95,7 +99,7 @@ lint_c() {
         "${files[@]}"
 }
 
-ALL=(format shell c driver host firmware fuzz verifier examples bench crates)
+ALL=(format shell c driver host firmware fuzz verifier examples bench guards crates)
 (($#)) || set -- "${ALL[@]}"
 failed=()
 for name; do

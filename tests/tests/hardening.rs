@@ -1,9 +1,9 @@
-//! What can be checked without running the monitor: its stack and its protocols.
+//! What can be checked without running the monitor: its stack.
 
 use std::collections::HashMap;
 use std::process::Command;
 
-use nsgx_tests::{Sandbox, built, output, root};
+use nsgx_tests::{built, output};
 
 fn objdump(options: &[&str]) -> String {
     output(Command::new("objdump").args(options).arg(built("lib/nsgx/monitor.elf")))
@@ -75,23 +75,5 @@ fn the_deepest_call_leaves_a_quarter_of_a_cpus_stack_free() {
             all.iter().find(|(_, function)| function.name.contains(entry)).expect(entry);
         let depth = depth(&all, &mut HashMap::new(), address);
         assert!((STACK / 8..STACK * 3 / 4).contains(&depth), "{entry} needs {depth} bytes");
-    }
-}
-
-fn violations(guard: &str) -> String {
-    let sandbox = Sandbox::new();
-    let script = format!("spin {guard} -a \"$0\" && cc -DSAFETY -w -o pan pan.c && ./pan -m200000");
-    let mut spin = Command::new("sh");
-    spin.args(["-c", &script]).arg(root().join("tests/ownership.pml")).current_dir(sandbox.dir());
-    output(&mut spin).success().into()
-}
-
-#[test]
-fn no_interleaving_reaches_a_page_after_it_has_changed_hands() {
-    let report = violations("");
-    assert!(report.contains("errors: 0") && !report.contains("too small"), "{report}");
-    for guard in ["PINS", "MARK", "SHOOTDOWN", "LEASE"] {
-        let report = violations(&format!("-DWITHOUT_{guard}"));
-        assert!(report.contains("assertion violated"), "without {guard}: {report}");
     }
 }

@@ -1,0 +1,41 @@
+#!/bin/bash
+# Takes each guard of tests/guards.txt out of a copy of the monitor, and wants a host test to fail.
+# With --check it only sees that each guard is still there. Any other word picks guards by name.
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+COPY=$TARGET/guards/source
+export CARGO_TARGET_DIR=$TARGET/guards/build
+
+cargo_test() {
+    (cd "$COPY" && timeout 900 cargo test -q --locked -p nsgx-monitor-model -p nsgx-sgx "$@")
+}
+
+# Prints the first test that fails, if any.
+first_failure() {
+    { cargo_test "$@" 2>&1 || true; } | sed -n 's/^---- \(.*\) stdout ----$/\1/p' | sed -n 1p
+}
+
+if [[ ${1-} != --check ]]; then
+    mkdir -p "$COPY"
+    git ls-files -z | tar --null -T - -c | tar -x --touch -C "$COPY"
+    cargo_test --tests >/dev/null || die "the tests fail with every guard in place"
+fi
+
+mapfile -t lines < <(grep -v '^#\|^$' tests/guards.txt)
+missed=0
+for ((at = 0; at < ${#lines[@]}; at += 4)); do
+    name=${lines[at]} file=monitor/${lines[at + 1]} old=${lines[at + 2]} new=${lines[at + 3]}
+    [[ $(grep -cF -- "$old" "$file") == 1 ]] || die "$name: $file must have '$old' once"
+    [[ $name == *"${1-}"* ]] || continue
+    source=$(<"$file")
+    printf '%s\n' "${source/"$old"/"$new"}" >"$COPY/$file"
+    suites=(--test monitor)
+    [[ $file == monitor/core/* ]] || suites+=(--test machine)
+    cargo_test "${suites[@]}" --no-run 2>"$TARGET/guards/log" || die "$name: see $TARGET/guards/log"
+    failure=$(first_failure "${suites[@]}")
+    cp "$file" "$COPY/$file"
+    printf '%-52s %s\n' "$name" "${failure:-NO TEST FAILED}"
+    [[ $failure ]] || missed=$((missed + 1))
+done
+((missed == 0)) || die "no test needs $missed of the guards"
