@@ -147,8 +147,10 @@ static void set_roles(struct page *page, unsigned long roles)
 static void drop_role(struct page *page, unsigned long role)
 {
 	set_roles(page, page_private(page) & ~role);
-	if (!page_private(page))
+	if (!page_private(page)) {
+		__ClearPageOffline(page);
 		__free_page(page);
+	}
 }
 
 /* The monitor does not have the slot's page: it is Linux's again, unless it guards the next. */
@@ -177,10 +179,14 @@ static void alloc_runs(struct list_head *pages, unsigned int wanted)
 			continue;
 		}
 		split_page(run, order);
+		/* /proc/kcore and crash dumps leave offline pages out. */
+		page_offline_begin();
 		for (unsigned int i = 0; i < 1U << order; i++, count++) {
+			__SetPageOffline(run + i);
 			set_page_private(run + i, i ? PAGE_LENT : 0);
 			list_add_tail(&run[i].lru, pages);
 		}
+		page_offline_end();
 	}
 }
 

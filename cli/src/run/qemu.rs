@@ -23,9 +23,10 @@ pub const LOG: &str = "qemu.log";
 /// The serial port is slow, so only warnings go there; `dmesg` in the guest has the rest.
 /// A panic resets the machine, which ends QEMU. Probing 255 empty PCI buses takes seconds.
 /// The self-tests of Linux's ciphers would still be running beside the program. The security
-/// modules that are left out would have no policy, and cost each ioctl 200 instructions.
+/// modules that are left out would have no policy, and cost each ioctl 200 instructions. Linux's own
+/// SGX driver would run EREMOVE on the EPC that CPUID shows, before it finds no launch control.
 const KERNEL_COMMAND_LINE: &str = "console=ttyS0 loglevel=5 panic=-1 pci=lastbus=0 cryptomgr.notests \
-     lsm=landlock,lockdown,yama";
+     lsm=landlock,lockdown,yama initcall_blacklist=sgx_init";
 /// An SNP guest refuses a virtio device that might reach into its private memory.
 pub const VIRTIO: &str = "iommu_platform=on,disable-legacy=on";
 

@@ -1,5 +1,6 @@
 /* `elastic` needs a boot pool of 16 MiB that may grow to 512 MiB; `limit`, any that may grow. */
 #include <cpuid.h>
+#include <elf.h>
 
 #include "check.h"
 
@@ -48,6 +49,29 @@ CHECK(elastic, big_enclave_is_not_paged_and_its_memory_comes_back)
 
 	/* Linux can use those pages, or the VM would stop. */
 	memset(map_pages(BIG / PAGE, MAP_PRIVATE), 1, BIG);
+}
+
+CHECK(elastic, kcore_can_be_read_while_pages_are_lent)
+{
+	struct enclave *enclave = load((struct options){ .heap_pages = 24 * MIB / PAGE });
+	int kcore = open("/proc/kcore", O_RDONLY);
+	Elf64_Phdr segment;
+	Elf64_Ehdr header;
+	long pages = 0;
+	char byte;
+
+	COMPARE(counter("epc_lent_pages"), >, 0);
+	EQUAL(read(kcore, &header, sizeof(header)), sizeof(header));
+	for (int i = 0; i < header.e_phnum; i++) {
+		REQUIRE(pread(kcore, &segment, sizeof(segment), header.e_phoff + i * sizeof(segment)) > 0);
+		if (segment.p_type != PT_LOAD || segment.p_paddr == ~0UL)
+			continue;
+		/* Pages are lent in long runs, and one read of any would stop the VM. */
+		for (u64 at = 0; at < segment.p_filesz; at += 16 * PAGE, pages += 16)
+			EQUAL(pread(kcore, &byte, 1, segment.p_offset + at), 1);
+	}
+	COMPARE(pages * PAGE, >=, meminfo("MemTotal"));
+	unload(enclave);
 }
 
 CHECK(elastic, loading_a_page_at_a_time_is_batched)
