@@ -31,10 +31,10 @@ fn page(gpa: u64, bytes: &[u8]) -> IgvmDirectiveHeader {
 }
 
 fn run(case: u64, features: u64) -> Output {
-    run_on("2", case, features)
+    run_with(&["--cpus=2"], case, features)
 }
 
-fn run_on(cpus: &str, case: u64, features: u64) -> Output {
+fn run_with(options: &[&str], case: u64, features: u64) -> Output {
     let vmsa = |vmpl, features, rip| Vmsa {
         cs: Segment::new(8, 0xa9b, u32::MAX),
         idtr: Segment::default(),
@@ -78,7 +78,7 @@ fn run_on(cpus: &str, case: u64, features: u64) -> Output {
     file.serialize(&mut bytes).unwrap();
     let sandbox = Sandbox::new();
     std::fs::write(sandbox.dir().join("image"), bytes).unwrap();
-    sandbox.run(&["--image", "image", "--cpus", cpus]).output(&["true"])
+    sandbox.run(&[&["--image", "image"], options].concat()).output(&["true"])
 }
 
 #[track_caller]
@@ -92,10 +92,11 @@ fn assert_answer(ended: &Output, vmpl: u8, code: u8) {
 #[test]
 fn a_right_that_is_taken_away_needs_invlpgb_and_tlbsync_if_there_is_another_vcpu() {
     assert_answer(&run(0, 0), 1, 0x77);
-    for case in [1, 2] {
-        run(case, 0).failure(125, "address 0x8000, and ran VMPL1 with no INVLPGB and TLBSYNC");
+    for case in [1, 2, 8, 9] {
+        run(case, 0).failure(125, "0x8000, and ran VMPL1 with no full INVLPGB and two TLBSYNCs");
     }
-    assert_answer(&run_on("1", 2, 0), 1, 0x77);
+    assert_answer(&run_with(&["--cpus=1"], 2, 0), 1, 0x77);
+    assert_answer(&run_with(&["--cpus=2", "--emulator=tlbsync=once"], 8, 0), 1, 0x77);
 }
 
 #[test]

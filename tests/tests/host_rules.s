@@ -37,22 +37,31 @@ host_rules_start:
     adjust GUEST_VMSA, 0x10101
     request 0x80000013, 0x10000, GUEST_VMSA, 1
     mov ebp, eax
-    .irp case, 0, 1, 2, 3, 4, 5, 6, 7
+    .irp case, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
     cmp ebx, \case
     je .Lcase_\case
     .endr
 
-// Takes the guest's rights to a page, then flushes fully, by half, or not at all.
+// Takes the guest's rights to a page, then flushes fully (0), with no TLBSYNC (1), not at all (2),
+// with one TLBSYNC (8), or only one address (9).
 .Lcase_0:
 .Lcase_1:
 .Lcase_2:
+.Lcase_8:
+.Lcase_9:
     adjust DATA, 1
     cmp ebx, 2
     je .Lrun_guest
     mov eax, 0xc
-    xor edx, edx
+    cmp ebx, 9
+    jne 1f
+    mov eax, DATA + 0xd
+1:  xor edx, edx
     invlpgb
     cmp ebx, 1
+    je .Lrun_guest
+    tlbsync
+    cmp ebx, 8
     je .Lrun_guest
     tlbsync
 .Lcase_6:
