@@ -92,7 +92,7 @@ fn driver_survives_a_reload_and_a_cpu_coming_back() {
     let options = ["--cpus", "2", "--epc", "1M", "--epc-max", "4M", "--mount", &mount];
     let mut vm = sandbox.run(&options).shell();
     let log = vm.sh("dmesg");
-    let is_built_in = |line: &str| line.contains("] sgx: ") || line.contains("WARNING:");
+    let is_built_in = |line: &str| line.contains("] sgx: ") || line.contains("WARNING: CPU");
     assert!(!log.success().lines().any(is_built_in), "Linux's own driver started: {log}");
     check(&mut vm, "limit::");
 

@@ -55,7 +55,7 @@ CHECK(elastic, kcore_can_be_read_while_pages_are_lent)
 {
 	struct enclave *enclave = load((struct options){ .heap_pages = 24 * MIB / PAGE });
 	int kcore = open("/proc/kcore", O_RDONLY);
-	Elf64_Phdr segment;
+	Elf64_Phdr segment, image = {};
 	Elf64_Ehdr header;
 	long pages = 0;
 	char byte;
@@ -66,9 +66,15 @@ CHECK(elastic, kcore_can_be_read_while_pages_are_lent)
 		REQUIRE(pread(kcore, &segment, sizeof(segment), header.e_phoff + i * sizeof(segment)) > 0);
 		if (segment.p_type != PT_LOAD || segment.p_paddr == ~0UL)
 			continue;
+		/* The kernel comes first. Linux itself dies on the direct map of its .bss..decrypted. */
+		if (!image.p_filesz) {
+			image = segment;
+			continue;
+		}
 		/* Pages are lent in long runs, and one read of any would stop the VM. */
 		for (u64 at = 0; at < segment.p_filesz; at += 16 * PAGE, pages += 16)
-			EQUAL(pread(kcore, &byte, 1, segment.p_offset + at), 1);
+			if (segment.p_paddr + at - image.p_paddr >= image.p_filesz)
+				EQUAL(pread(kcore, &byte, 1, segment.p_offset + at), 1);
 	}
 	COMPARE(pages * PAGE, >=, meminfo("MemTotal"));
 	unload(enclave);
