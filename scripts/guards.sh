@@ -11,9 +11,10 @@ cargo_test() {
     (cd "$COPY" && timeout 900 cargo test -q --locked -p nsgx-monitor-model -p nsgx-sgx "$@")
 }
 
-# Prints the first test that fails, if any.
+# Prints the first test that fails, if any. A panic on two of shuttle's threads aborts them all.
 first_failure() {
-    { cargo_test "$@" 2>&1 || true; } | sed -n 's/^---- \(.*\) stdout ----$/\1/p' | sed -n 1p
+    local output
+    output=$(cargo_test "$@" 2>&1) || sed -n 's/ --- FAILED$//p; $a the tests aborted' <<<"$output" | sed -n 1p
 }
 
 if [[ ${1-} != --check ]]; then
