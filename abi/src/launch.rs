@@ -153,7 +153,7 @@ impl Stop {
         const TEXTS: [&str; 10] = [
             "the monitor panicked or its heap is too small for this VM",
             "SEV_STATUS is not SNP with restricted injection, and at most debug swap",
-            "the CPUID page lacks a feature that the monitor needs",
+            "the CPUID page is full, or lacks a feature that the monitor needs",
             "the host lacks GHCB version 2, AP creation or multiple VMPLs",
             "the launch parameters or the memory map are out of range, or too large for the image",
             "the host refused a GHCB request or gave a wrong answer",

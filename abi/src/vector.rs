@@ -10,6 +10,7 @@ pub const GP: u8 = 13;
 pub const PF: u8 = 14;
 pub const MF: u8 = 16;
 pub const AC: u8 = 17;
+pub const MC: u8 = 18;
 pub const XM: u8 = 19;
 pub const HV: u8 = 28;
 pub const VC: u8 = 29;

@@ -221,7 +221,7 @@ fn the_monitor_does_not_boot_without_its_cpu_features() {
 #[test]
 fn the_monitor_boots_with_debug_swap_and_with_no_other_sev_feature() {
     let guest = Guest::new("an_enclave_runs_if_sgx_is_on");
-    guest.boot("1", "sev-status=debug-swap").failure(125, HELD);
+    guest.boot("2", "sev-status=debug-swap").failure(125, HELD);
     guest.boot("1", "sev-status=reflect-vc").failure(125, &stopped(Stop::SevStatus));
 }
 

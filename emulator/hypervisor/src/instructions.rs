@@ -72,7 +72,7 @@ impl Vcpu {
         }
         self.tlbs.flushing = true;
         if operand & (ADDRESS_OR_PCID | GLOBAL) == GLOBAL {
-            let is_zen_3 = self.machine.handoff.quirks.has(Quirks::ONE_TLBSYNC);
+            let is_zen_3 = self.host_has(Quirks::ONE_TLBSYNC);
             self.tlbs.syncs_left = if is_zen_3 { 1 } else { 2 };
         }
         self.skip(3);

@@ -82,16 +82,17 @@ pub fn intercept_map(heap: &Heap) -> Physical {
 impl Vcpu {
     /// RDMSR or WRMSR.
     pub fn msr_instruction(&mut self) {
+        let quirks = self.machine.handoff.quirks;
         let state = &mut self.vmcb.state;
         let plane = &mut self.planes[usize::from(self.vmpl)];
         let msr = state.rcx as u32;
         if self.vmcb.exit_info_1 == 0 {
             let value = match msr {
                 ghcb::MSR => plane.ghcb_msr,
-                MSR_SEV_STATUS if self.machine.handoff.quirks.has(Quirks::DEBUG_SWAP) => {
+                MSR_SEV_STATUS if self.vmpl == 0 && quirks.has(Quirks::DEBUG_SWAP) => {
                     (state.sev_features | features::DEBUG_SWAP) << 2 | 3
                 }
-                MSR_SEV_STATUS if self.machine.handoff.quirks.has(Quirks::REFLECT_VC) => {
+                MSR_SEV_STATUS if quirks.has(Quirks::REFLECT_VC) => {
                     (state.sev_features | features::REFLECT_VC) << 2 | 3
                 }
                 MSR_SEV_STATUS => state.sev_features << 2 | 3,

@@ -29,8 +29,8 @@ pub struct OwnPages {
     pub top_entries: [u64; 2],
 }
 
-/// One CPU. Each method is safe for every argument: the tokens stand for guest memory or for
-/// [`OwnPages`], and an offset that leaves its page is a panic.
+/// One CPU. The tokens stand for guest memory or for [`OwnPages`], and an offset that leaves its
+/// page is a panic. `memory` and `shadow` make them, so soundness rests on those modules too.
 pub trait Hardware: Sized {
     /// How many sets the cache of shadows has.
     const SHADOW_SETS: usize = 32;

@@ -135,7 +135,7 @@ impl<H: Hardware> Memory<H> {
         Ok(())
     }
 
-    /// Turns a page of the guest's into a VMSA, if `acceptable` once nobody can change it.
+    /// Turns a page of the guest's into a VMSA of its VMPL, if `acceptable` once nobody can change it.
     pub fn create_vmsa(
         &self,
         cpu: &H,
@@ -146,7 +146,7 @@ impl<H: Hardware> Memory<H> {
         cpu.flush_tlbs();
         let mut vmsa = Vmsa::new_zeroed();
         cpu.read(&claim.frame(), 0, vmsa.as_mut_bytes())?;
-        if !acceptable(&vmsa) {
+        if vmsa.vmpl != GUEST_VMPL || !acceptable(&vmsa) {
             return grant(cpu, claim).and(Err(Refusal::Contents));
         }
         // By these VMRUN decides that the TLB need not be flushed. With another VMSA's, the guest

@@ -7,7 +7,7 @@ use nsgx_abi::snp::vmsa::{EFER_SVME, Vmsa};
 use nsgx_abi::{LARGE_PAGE, PAGE, call};
 
 use super::{Arguments, Failure, GUEST_FEATURES, Vcpu, aligned, require};
-use crate::memory::{GUEST_VMPL, Refusal, room};
+use crate::memory::{Refusal, room};
 use crate::{Hardware, Monitor};
 
 #[inline(never)]
@@ -95,9 +95,8 @@ fn create_vcpu<H: Hardware>(
         return Err(Failure(result::INVALID_ADDRESS));
     }
     monitor.memory.read::<u8>(cpu, calling_area)?;
-    let acceptable = |vmsa: &Vmsa| {
-        vmsa.vmpl == GUEST_VMPL && vmsa.efer & EFER_SVME != 0 && vmsa.sev_features == GUEST_FEATURES
-    };
+    let acceptable =
+        |vmsa: &Vmsa| vmsa.efer & EFER_SVME != 0 && vmsa.sev_features == GUEST_FEATURES;
     monitor.memory.create_vmsa(cpu, vmsa, acceptable)?;
     *seat.lock() = Some(Vcpu { vmsa, calling_area });
     Ok(())

@@ -144,7 +144,7 @@ trap_handlers:
     push 0
     .endif
     .byte 0x6a, vector                  // push
-    .if vector == 8                     // #DF is on a stack of its own
+    .if (vector == 8) || (vector == 18) // #DF and #MC, on a stack of their own
     jmp fatal
     .else
     jmp trap

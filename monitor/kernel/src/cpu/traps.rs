@@ -175,7 +175,7 @@ impl EntryArea {
 fn gate(vector: u64) -> [u64; 2] {
     const INTERRUPT_GATE: u64 = 0x8e << 40;
     let handler = (&raw const trap_handlers) as u64 + 16 * vector;
-    let stack = u64::from(vector == vector::DF.into()) << 32;
+    let stack = u64::from([vector::DF, vector::MC].map(u64::from).contains(&vector)) << 32;
     let offset = handler & 0xffff | (handler >> 16 & 0xffff) << 48;
     [offset | u64::from(KERNEL_CODE) << 16 | stack | INTERRUPT_GATE, handler >> 32]
 }
