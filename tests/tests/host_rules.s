@@ -124,11 +124,12 @@ host_rules_start:
 
 // VMPL1 starts here. In two cases it reads a private page through a shared mapping.
 .org 0x800
-    cmp ebx, 6
-    jb 2f
     mov eax, SHARED_FLASH
+    cmp ebx, 6
     je 1f
     mov eax, SHARED_RAM
+    cmp ebx, 7
+    jne 2f
 1:  mov eax, [rax]
 2:
     mov ebp, 0x77

@@ -35,6 +35,8 @@ struct Loader<'a> {
     cpus: u32,
     ram: &'a [Range<u64>],
     policy: u64,
+    /// The SEV features that the host adds to the image's.
+    features: u64,
     launch: Launch,
     pages: Vec<LaunchPage>,
     addresses: HashSet<u64>,
@@ -58,6 +60,7 @@ pub fn load(
     cpus: u32,
     ram: &[Range<u64>],
     host_data: [u8; 32],
+    features: u64,
 ) -> Result<Loaded> {
     let file = nsgx_igvm::parse(image).map_err(invalid)?;
     let policy = nsgx_igvm::guest_policy(&file).unwrap_or(DEFAULT_POLICY);
@@ -68,6 +71,7 @@ pub fn load(
         cpus,
         ram,
         policy,
+        features,
         launch: Launch::start(chip, policy, &entropy).map_err(refused)?,
         pages: Vec::new(),
         addresses: HashSet::new(),
@@ -146,7 +150,9 @@ impl Loader<'_> {
                          but KVM takes only one, for vCPU 0 and not at a multiple of 2 MiB"
                     )));
                 }
-                let mut page = padded(vmsa.as_bytes());
+                let mut vmsa: Vmsa = zerocopy::transmute!(padded(vmsa.as_bytes()));
+                vmsa.sev_features |= self.features;
+                let mut page = zerocopy::transmute!(vmsa);
                 match *gpa {
                     LAUNCH_ADDRESS => self.launch.update(*gpa, PageType::Vmsa, &mut page),
                     _ => self.add_pages(*gpa, PAGE, Some(PageType::Vmsa), &page)?,

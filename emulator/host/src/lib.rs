@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 use std::{fmt, fs};
 
+use nsgx_abi::snp::vmsa::features::DEBUG_SWAP;
 use nsgx_psp::Chip;
 use nsgx_snp_model::cpuid;
 use nsgx_snp_model::handoff::{self, Handoff, LOG_PORT, MAILBOX};
@@ -122,7 +123,8 @@ impl Launch {
         }
         let ram = layout::ram(memory_bytes, options.low_ram)?;
         let listed: Vec<_> = ram.iter().cloned().chain(options.false_ram).collect();
-        let loaded = image::load(&image, chip, cpus, &listed, host_data)?;
+        let features = if quirks.has(Quirks::DEBUG_SWAP) { DEBUG_SWAP } else { 0 };
+        let loaded = image::load(&image, chip, cpus, &listed, host_data, features)?;
         let pages = loaded.pages.as_bytes();
         let size = (size_of::<Handoff>() + pages.len()) as u64;
         let layout = Layout::new(&ram, &loaded.memory, cores, size)?;

@@ -89,9 +89,6 @@ impl Vcpu {
         if self.vmcb.exit_info_1 == 0 {
             let value = match msr {
                 ghcb::MSR => plane.ghcb_msr,
-                MSR_SEV_STATUS if self.vmpl == 0 && quirks.has(Quirks::DEBUG_SWAP) => {
-                    (state.sev_features | features::DEBUG_SWAP) << 2 | 3
-                }
                 MSR_SEV_STATUS if quirks.has(Quirks::REFLECT_VC) => {
                     (state.sev_features | features::REFLECT_VC) << 2 | 3
                 }

@@ -38,7 +38,7 @@ impl Quirks {
     /// Each vCPU has a thread of QEMU's to itself. QEMU then corrupts the SVM state of its first
     /// CPU, so that one only sets the machine up, and a spare takes its place and its APIC id.
     pub const PARALLEL: Self = Self(1 << 12);
-    /// SEV_STATUS shows debug swap, as after a launch with that feature.
+    /// The launch adds debug swap to the first VMSA, which changes the digest.
     pub const DEBUG_SWAP: Self = Self(1 << 13);
     /// The CPUID page gives zero for each size and offset in the XSAVE area.
     pub const FALSE_XSAVE_SIZE: Self = Self(1 << 14);
