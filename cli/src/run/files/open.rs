@@ -33,6 +33,9 @@ const FMODE_EXEC: u32 = 0x20;
 pub struct Cached {
     /// The size, time and mode that it was told, unless it knows that it must ask again.
     attributes: Option<(u64, i64, i64, u32)>,
+    /// What it was told first, and whether it has been told anything else since.
+    first: Option<(u64, i64, i64, u32)>,
+    has_varied: bool,
     /// The file when its pages were last dropped by an open.
     pages: Option<Version>,
     /// The file when all of the guest's handles were last known to show it as it is.
@@ -45,12 +48,17 @@ impl Cached {
     }
 
     pub fn set_attributes(&mut self, file: &Metadata) {
-        self.attributes = Some(Self::summary(file));
+        let told = Self::summary(file);
+        self.has_varied |= *self.first.get_or_insert(told) != told;
+        self.attributes = Some(told);
     }
 
-    /// No file has the mode 0, so these count as out of date.
+    /// No file has the mode 0, so these count as out of date. If all answers were alike, it doesn't
+    /// matter which the guest kept, and a doubt could fail an open that has used up its retry.
     pub fn doubt_attributes(&mut self) {
-        self.attributes = Some(Default::default());
+        if self.has_varied || self.attributes.is_none() {
+            self.attributes = Some(Default::default());
+        }
     }
 
     pub fn doubt_handles(&mut self) {

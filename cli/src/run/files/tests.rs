@@ -251,3 +251,16 @@ fn the_mask_of_an_acl_is_not_shown_as_the_groups_rights() {
     let (shown, _) = host.view.getattr(ctx(), host.at("work/file").unwrap(), None).unwrap();
     assert_eq!((host.mode("work/file"), shown.mode & 0o777), (0o660, 0o640));
 }
+
+#[test]
+fn a_late_forget_makes_an_open_stale_only_if_the_answers_differed() {
+    let host = Host::new();
+    host.write("work/file", 0o644);
+    let file = host.at("work/file").unwrap();
+    let look_and_forget = || host.view.forget(ctx(), host.at("work/file").unwrap(), 1);
+    look_and_forget();
+    assert!(host.open(file, libc::O_RDONLY).is_ok());
+    host.chmod("work/file", 0o600);
+    look_and_forget();
+    assert_refused(host.open(file, libc::O_RDONLY), Errno::ESTALE);
+}
