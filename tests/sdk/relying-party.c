@@ -58,22 +58,7 @@ int tee_verify_quote_qvt(const void *quote, uint32_t size, const void *collatera
 	return 0;
 }
 #else
-struct file {
-	size_t size;
-	char data[16384];
-};
-
-static void load(struct file *file, const char *path)
-{
-	FILE *stream = fopen(path, "rb");
-
-	if (!stream) {
-		perror(path);
-		exit(1);
-	}
-	file->size = fread(file->data, 1, sizeof(file->data), stream);
-	fclose(stream);
-}
+#include "file.h"
 
 static void print_hex(const char *name, const uint8_t *bytes, size_t size)
 {

@@ -49,22 +49,7 @@ int sgx_qv_verify_quote(const void *quote, uint32_t size, const void *collateral
 	return collateral || qve_report || supplement_size != 600;
 }
 #else
-struct file {
-	size_t size;
-	char data[16384];
-};
-
-static void load(struct file *file, const char *path)
-{
-	FILE *stream = fopen(path, "rb");
-
-	if (!stream) {
-		perror(path);
-		exit(1);
-	}
-	file->size = fread(file->data, 1, sizeof(file->data), stream);
-	fclose(stream);
-}
+#include "file.h"
 
 static int use_nsgx(const struct file *quote, char **arguments)
 {
