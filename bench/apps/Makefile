@@ -15,8 +15,8 @@ SQLITE_FLAGS := -DSQLITE_OS_OTHER -DSQLITE_THREADSAFE=0 -DSQLITE_TEMP_STORE=3 -D
 HEADERS := $(wildcard *.h image/*.h harness/*.h $(CHECKS)/*.h ../meter/*.h $(ROOT)/sdk-patches/entry/*.h)
 RUST := $(BUILD)/rust/release/libbench_apps.a
 IMAGE := $(patsubst %,$(BUILD)/%.o,$(wildcard image/*.c image/*.S))
-HARNESS := $(wildcard harness/*.c harness/*.S) ../meter/meter.c $(CHECKS)/loader.c $(CHECKS)/embedded.S \
-	$(ROOT)/sdk-patches/entry/enter.S
+HARNESS := $(wildcard harness/*.c harness/*.S) ../meter/meter.c $(ROOT)/sdk-patches/entry/enter.S \
+	$(addprefix $(CHECKS)/,check.c loader.c enter.S embedded.S)
 
 .DELETE_ON_ERROR:
 .PHONY: all
@@ -51,14 +51,12 @@ $(BUILD)/enclave.bin: $(BUILD)/image.elf
 	objcopy -O binary $< $@
 
 $(BUILD)/signer.pem:
-	mkdir -p $(@D)
-	openssl genpkey -quiet -algorithm RSA -pkeyopt bits:3072 -pkeyopt e:3 -out $@
+	$(MAKE) -C $(CHECKS)/.. OUT=$(BUILD) $@
 
-# The tests' loader refers to parts of their harness that only its unused functions call.
 $(OUT)/apps: $(HARNESS) $(HEADERS) $(BUILD)/enclave.bin $(BUILD)/signer.pem
 	mkdir -p $(@D)
-	$(CC) $(WARNINGS) -O2 -D_GNU_SOURCE -I. -I../meter -I$(CHECKS) -I$(CHECKS)/.. -Wa,-I$(BUILD) \
-		-ffunction-sections -Wl,--gc-sections -o $@ $(HARNESS) -pthread -lcrypto
+	$(CC) $(WARNINGS) -O2 -D_GNU_SOURCE -I. -I../meter -I$(CHECKS) -I$(CHECKS)/.. \
+		-Wa,-I$(BUILD) -o $@ $(HARNESS) -pthread -lcrypto
 
 KEY_ecdsa := -algorithm EC -pkeyopt group:P-256
 KEY_rsa := -algorithm RSA -pkeyopt bits:2048

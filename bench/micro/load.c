@@ -7,35 +7,24 @@
 /* One range for all, so that a smaller enclave's hash is the start of a larger one's. */
 #define ELRANGE (256 * MIB)
 #define ARRAY_OFFSET (THREADS_OFFSET + THREAD_SIZE)
-#define CODE (SECINFO_REG | SECINFO_R | SECINFO_X)
 
-static _Alignas(PAGE) u64 tcs[PAGE / 8];
+static struct tcs tcs;
 /* Each MiB of the array is a copy of this. Every word is one. */
 static _Alignas(PAGE) u64 contents[MIB / 8];
 
-static const struct part {
-	size_t offset;
-	const void *source;
-	u64 flags;
-} parts[] = {
-	{ 0, routines, CODE },
-	{ THREADS_OFFSET, tcs, SECINFO_TCS },
-	{ THREADS_OFFSET + PAGE, contents, SECINFO_DATA },
-};
-
-static void hash_page(EVP_MD_CTX *hash, struct part page)
+/* Takes the pages through one half of add_pages(): the ioctl, or the hashing. */
+static void three_pages(struct enclave *enclave, typeof(hash_pages) *half)
 {
-	struct {
-		char leaf[8];
-		u64 offset, flags, zeros[5];
-	} add = { "EADD", page.offset, page.flags, {} }, extend = { .leaf = "EEXTEND" };
+	half(enclave, 0, routines, PAGE, SECINFO_CODE, true);
+	half(enclave, THREADS_OFFSET, &tcs, PAGE, SECINFO_TCS, true);
+	half(enclave, THREADS_OFFSET + PAGE, contents, PAGE, SECINFO_DATA, true);
+}
 
-	REQUIRE(EVP_DigestUpdate(hash, &add, sizeof(add)));
-	for (size_t at = 0; at < PAGE; at += 256) {
-		extend.offset = page.offset + at;
-		REQUIRE(EVP_DigestUpdate(hash, &extend, sizeof(extend)));
-		REQUIRE(EVP_DigestUpdate(hash, (const char *)page.source + at, 256));
-	}
+static struct enclave *open_reader(void)
+{
+	struct image image = routine_image(read_pages);
+
+	return open_enclave((struct options){ .image = &image, .size = ELRANGE });
 }
 
 /* Hashing is slow on an emulated CPU, so this goes on from the last enclave if it can. */
@@ -45,17 +34,16 @@ static void sign_for(struct enclave *enclave, size_t array_size)
 	static size_t hashed;
 
 	if (!model || hashed > array_size) {
-		make_tcs(tcs, THREADS_OFFSET, read_pages);
 		for (size_t i = 0; i < COUNT(contents); i++)
 			contents[i] = 1;
-		model = open_enclave((struct options){ .size = ELRANGE });
+		model = open_reader();
+		tcs = make_tcs(model, 0);
 		REQUIRE(!create(model) && !close(model->fd));
-		for (size_t i = 0; i < COUNT(parts); i++)
-			hash_page(model->hash, parts[i]);
+		three_pages(model, hash_pages);
 		hashed = 0;
 	}
 	for (; hashed < array_size; hashed += PAGE)
-		hash_page(model->hash, (struct part){ ARRAY_OFFSET + hashed, contents, SECINFO_DATA });
+		hash_pages(model, ARRAY_OFFSET + hashed, contents, PAGE, SECINFO_DATA, true);
 	REQUIRE(EVP_MD_CTX_copy(enclave->hash, model->hash));
 	sign(enclave);
 }
@@ -64,8 +52,7 @@ static void build(struct enclave *enclave, size_t array_size, size_t step)
 {
 	REQUIRE(!ioctl(enclave->fd, SGX_IOC_ENCLAVE_CREATE,
 		       &(struct sgx_enclave_create){ (u64)&enclave->secs }));
-	for (size_t i = 0; i < COUNT(parts); i++)
-		add_unhashed(enclave, parts[i].offset, parts[i].source, PAGE, parts[i].flags, true);
+	three_pages(enclave, add_unhashed);
 	for (size_t at = 0; at < array_size; at += step)
 		add_unhashed(enclave, ARRAY_OFFSET + at, (char *)contents + at % MIB, step,
 			     SECINFO_DATA, true);
@@ -80,7 +67,7 @@ struct life {
 /* Each ioctl adds `step` bytes. */
 static struct life live(size_t mib, size_t step)
 {
-	struct enclave *enclave = open_enclave((struct options){ .size = ELRANGE });
+	struct enclave *enclave = open_reader();
 	char *last_page = enclave->base + (mib ? ARRAY_OFFSET + mib * MIB - PAGE : THREADS_OFFSET + PAGE);
 	struct life life;
 

@@ -36,13 +36,11 @@ extern const char only_exit[], count_down[], read_pages[], bump_pages[];
 struct enclave *load_routine(const char *routine, struct options options);
 /* For read_pages and bump_pages. */
 #define WALK(start, pages) ((struct request){ .a = (u64)(start), .b = (pages) })
-/* The page of code that has them all, and a TCS at this offset that starts at one. */
+/* The page of code that has them all, and the image that starts at one. */
 extern const char routines[];
-void make_tcs(u64 tcs[PAGE / 8], size_t offset, const char *routine);
+struct image routine_image(const char *routine);
 
-/* pages.c. add_unhashed() is the ioctl alone, so whoever signs must hash the pages. */
-void add_unhashed(struct enclave *enclave, size_t offset, const void *source, size_t length,
-		  u64 flags, bool measure);
+/* pages.c */
 void grow(struct enclave *enclave, char *start, size_t pages);
 void restrict_to_reading(struct enclave *enclave, char *start, size_t pages);
 void retype(struct enclave *enclave, char *start, size_t pages, u64 type);

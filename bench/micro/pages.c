@@ -1,17 +1,5 @@
-/* Adding and changing pages. Each step must work in full. */
+/* Changing an enclave's pages. Each step must work in full. */
 #include "micro.h"
-
-void add_unhashed(struct enclave *enclave, size_t offset, const void *source, size_t length,
-		  u64 flags, bool measure)
-{
-	u64 secinfo[8] = { flags };
-	struct sgx_enclave_add_pages params = {
-		(u64)source, offset, length, (u64)secinfo, measure ? SGX_PAGE_MEASURE : 0, 0,
-	};
-
-	REQUIRE(!ioctl(enclave->fd, SGX_IOC_ENCLAVE_ADD_PAGES, &params));
-	EQUAL(params.count, length);
-}
 
 void accept_pages(struct enclave *enclave, char *start, size_t pages, u64 flags)
 {

@@ -1,6 +1,7 @@
 /*
  * int enter(struct channel *channel, int leaf, struct sgx_enclave_run *run)
  * The vDSO's contract keeps only RBX and RBP, and wants `run` as a seventh argument.
+ * Every call's figure counts this, so it is the direct call that an SDK makes, and not enter_vdso().
  */
 	.text
 	.globl	enter

@@ -1,6 +1,4 @@
 /* apps [--quick] [GROUP]...: runs these groups of benchmarks, or all. See meter.h for the output. */
-#include <stdarg.h>
-
 #include "harness.h"
 
 static const struct {
@@ -14,18 +12,6 @@ static const struct {
 };
 
 static bool quick;
-
-void fail(const char *file, int line, const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	fprintf(stderr, "%s:%d: ", file, line);
-	vfprintf(stderr, format, arguments);
-	fprintf(stderr, "\n");
-	va_end(arguments);
-	exit(1);
-}
 
 u64 scaled(u64 count)
 {

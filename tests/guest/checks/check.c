@@ -7,14 +7,16 @@
 
 #define KLOG_READ_ALL 3
 
+int failures_fd = STDERR_FILENO;
+
 void fail(const char *file, int line, const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	printf("# %s:%d: ", file, line);
-	vprintf(format, arguments);
-	printf("\n");
+	dprintf(failures_fd, "# %s:%d: ", file, line);
+	vdprintf(failures_fd, format, arguments);
+	dprintf(failures_fd, "\n");
 	va_end(arguments);
 	_exit(1);
 }

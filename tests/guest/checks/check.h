@@ -40,6 +40,8 @@ struct check {
 		};                                                                    \
 	static void name(void)
 
+/* Where fail() writes: stderr, since a benchmark's stdout is its results. */
+extern int failures_fd;
 _Noreturn void fail(const char *file, int line, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 

@@ -61,7 +61,7 @@ CHECK(dynamic, eacceptcopy_loads_code)
 	const u64 code = 0xc30000002ab8;
 
 	CALL(enclave, OP_WRITE, enclave->heap, code);
-	CALL(enclave, OP_WRITE, enclave->scratch, SECINFO_REG | SECINFO_R | SECINFO_X);
+	CALL(enclave, OP_WRITE, enclave->scratch, SECINFO_CODE);
 	EQUAL(CALL(enclave, OP_ENCLU, LEAF_EACCEPTCOPY, enclave->scratch, enclave->spare, enclave->heap), 0);
 	REQUIRE(!mprotect(enclave->spare, PAGE, PROT_READ | PROT_EXEC));
 	EQUAL(CALL(enclave, OP_CALL, enclave->spare), 0x2a);

@@ -13,7 +13,7 @@
 	.endr
 	.endm
 
-/* int enter_vdso(struct request *, int leaf, struct sgx_enclave_run *, void *function) */
+/* int enter_vdso(void *argument, int leaf, struct sgx_enclave_run *, void *function) */
 	.globl enter_vdso
 enter_vdso:
 	save

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 #include <openssl/core_names.h>
 #include <openssl/pem.h>
+#include <sys/param.h>
 
 #include "check.h"
 
@@ -8,19 +9,22 @@
 #define TCS_AEX_NOTIFY 2
 /* x87, SSE and AVX. */
 #define XFRM 7
-#define HEAP_CHUNK (256 * PAGE)
+#define ZEROS_SIZE (256 * PAGE)
 
 _Static_assert(sizeof(struct secs) == PAGE && sizeof(struct sigstruct) == 1808, "Intel's sizes");
+_Static_assert(sizeof(struct tcs) == PAGE, "Intel's size");
 
-struct tcs {
-	u64 state, flags, ssa;
-	uint32_t current_frame, frames;
-	u64 entry, aep, fs, gs;
-	uint32_t fs_limit, gs_limit;
+extern const char signer_pem[];
+
+static const struct image test_enclave = {
+	.parts = {
+		{ 0, DATA_OFFSET, SECINFO_CODE, enclave_image, true },
+		{ DATA_OFFSET, PAGE, SECINFO_DATA, enclave_image + DATA_OFFSET, true },
+		{ SCRATCH_OFFSET, PAGE, SECINFO_DATA, NULL, false },
+	},
+	.threads_offset = THREADS_OFFSET, .thread_size = THREAD_SIZE, .ssa_frames = SSA_FRAMES,
+	.thread_parts = { { PAGE, THREAD_SIZE - PAGE, SECINFO_DATA, NULL, false } },
 };
-
-extern const char enclave_image[], signer_pem[];
-int enter_vdso(struct request *request, int leaf, struct sgx_enclave_run *run, void *function);
 
 int nsgx_device;
 static EVP_PKEY *signer;
@@ -33,7 +37,7 @@ void loader_init(void)
 	REQUIRE(vdso_entry = dlsym(dlopen("linux-vdso.so.1", RTLD_NOW | RTLD_NOLOAD),
 				   "__vdso_sgx_enter_enclave"));
 	REQUIRE((nsgx_device = open("/dev/nsgx", O_RDWR | O_CLOEXEC)) >= 0);
-	zeros = map_pages(HEAP_CHUNK / PAGE, MAP_PRIVATE);
+	zeros = map_pages(ZEROS_SIZE / PAGE, MAP_PRIVATE);
 }
 
 static char *reserve_aligned(size_t size)
@@ -49,13 +53,19 @@ static char *reserve_aligned(size_t size)
 	return start;
 }
 
+static size_t thread_offset(const struct enclave *enclave, int thread)
+{
+	return enclave->image.threads_offset + thread * enclave->image.thread_size;
+}
+
 struct enclave *open_enclave(struct options options)
 {
 	struct enclave *enclave = calloc(1, sizeof(*enclave));
 	size_t heap, end;
 
 	options.threads = options.threads ?: 1;
-	heap = THREADS_OFFSET + options.threads * THREAD_SIZE;
+	enclave->image = *(options.image ?: &test_enclave);
+	heap = thread_offset(enclave, options.threads);
 	end = heap + options.heap_pages * PAGE;
 	for (enclave->size = options.size ?: PAGE; enclave->size < end;)
 		enclave->size *= 2;
@@ -96,8 +106,8 @@ int create(struct enclave *enclave)
 	return 0;
 }
 
-int add_pages(struct enclave *enclave, size_t offset, const void *source, size_t length, u64 flags,
-	      int measure)
+static int add_by_ioctl(struct enclave *enclave, size_t offset, const void *source, size_t length,
+			u64 flags, bool measure)
 {
 	u64 secinfo[8] = { flags };
 
@@ -111,6 +121,18 @@ int add_pages(struct enclave *enclave, size_t offset, const void *source, size_t
 			return -1;
 		done += params.count;
 	}
+	return 0;
+}
+
+void add_unhashed(struct enclave *enclave, size_t offset, const void *source, size_t length,
+		  u64 flags, bool measure)
+{
+	REQUIRE(!add_by_ioctl(enclave, offset, source, length, flags, measure));
+}
+
+void hash_pages(struct enclave *enclave, size_t offset, const void *source, size_t length, u64 flags,
+		bool measure)
+{
 	for (size_t page = 0; page < length; page += PAGE) {
 		measure_step(enclave, "EADD", offset + page, flags);
 		for (size_t at = page; measure && at < page + PAGE; at += 256) {
@@ -118,40 +140,66 @@ int add_pages(struct enclave *enclave, size_t offset, const void *source, size_t
 			EVP_DigestUpdate(enclave->hash, (const char *)source + at, 256);
 		}
 	}
+}
+
+int add_pages(struct enclave *enclave, size_t offset, const void *source, size_t length, u64 flags,
+	      bool measure)
+{
+	if (add_by_ioctl(enclave, offset, source, length, flags, measure))
+		return -1;
+	hash_pages(enclave, offset, source, length, flags, measure);
 	return 0;
 }
 
-static int add_thread(struct enclave *enclave, size_t offset)
+/* The part's offset counts from `origin`. */
+static int add_part(struct enclave *enclave, size_t origin, struct part part)
 {
-	_Alignas(PAGE) union {
-		char page[PAGE];
-		struct tcs tcs;
-	} source = { { 0 } };
+	size_t step = part.source ? part.length : ZEROS_SIZE;
 
-	source.tcs = (struct tcs){
+	for (size_t at = 0; at < part.length; at += step)
+		if (add_pages(enclave, origin + part.offset + at, part.source ?: zeros,
+			      MIN(step, part.length - at), part.flags, part.measured))
+			return -1;
+	return 0;
+}
+
+struct tcs make_tcs(const struct enclave *enclave, int thread)
+{
+	const struct image *image = &enclave->image;
+	size_t offset = thread_offset(enclave, thread);
+
+	return (struct tcs){
 		.flags = enclave->options.attributes & ATTRIBUTE_AEX_NOTIFY ? TCS_AEX_NOTIFY : 0,
-		.ssa = offset + PAGE, .frames = SSA_FRAMES, .fs_limit = 0xfff, .gs_limit = 0xfff,
+		.ssa = offset + PAGE, .frames = image->ssa_frames, .entry = image->entry,
+		.gs = image->thread_locals ? offset + image->thread_locals : 0,
+		.fs_limit = 0xfff, .gs_limit = 0xfff,
 	};
-	return add_pages(enclave, offset, &source, PAGE, SECINFO_TCS, true) ?:
-	       add_pages(enclave, offset + PAGE, zeros, THREAD_SIZE - PAGE, SECINFO_DATA, false);
+}
+
+static int add_thread(struct enclave *enclave, int thread)
+{
+	size_t offset = thread_offset(enclave, thread);
+	struct tcs tcs = make_tcs(enclave, thread);
+
+	if (add_pages(enclave, offset, &tcs, PAGE, SECINFO_TCS, true))
+		return -1;
+	for (size_t i = 0; i < COUNT(enclave->image.thread_parts); i++)
+		if (add_part(enclave, offset, enclave->image.thread_parts[i]))
+			return -1;
+	return 0;
 }
 
 int add_all(struct enclave *enclave)
 {
-	size_t end = enclave->spare - enclave->base;
+	struct part heap = { .length = enclave->spare - enclave->heap, .flags = SECINFO_DATA };
 
-	if (add_pages(enclave, 0, enclave_image, DATA_OFFSET, SECINFO_REG | SECINFO_R | SECINFO_X, true) ||
-	    add_pages(enclave, DATA_OFFSET, enclave_image + DATA_OFFSET, PAGE, SECINFO_DATA, true) ||
-	    add_pages(enclave, SCRATCH_OFFSET, zeros, PAGE, SECINFO_DATA, false))
-		return -1;
+	for (size_t i = 0; i < COUNT(enclave->image.parts); i++)
+		if (add_part(enclave, 0, enclave->image.parts[i]))
+			return -1;
 	for (int thread = 0; thread < enclave->options.threads; thread++)
-		if (add_thread(enclave, THREADS_OFFSET + thread * THREAD_SIZE))
+		if (add_thread(enclave, thread))
 			return -1;
-	for (size_t at = enclave->heap - enclave->base; at < end; at += HEAP_CHUNK)
-		if (add_pages(enclave, at, zeros, end - at < HEAP_CHUNK ? end - at : HEAP_CHUNK,
-			      SECINFO_DATA, false))
-			return -1;
-	return 0;
+	return add_part(enclave, enclave->heap - enclave->base, heap);
 }
 
 /* Intel's manual, "Enclave Signature Structure": Q1 and Q2 are the quotients of s^2 and s^3. */
@@ -213,11 +261,12 @@ int initialize(struct enclave *enclave)
 
 void map_enclave(struct enclave *enclave)
 {
-	char *data = enclave->base + DATA_OFFSET;
+	size_t code_size = enclave->image.parts[0].length;
+	char *data = enclave->base + code_size;
 
-	EQUAL(mmap(enclave->base, DATA_OFFSET, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED,
+	EQUAL(mmap(enclave->base, code_size, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED,
 		   enclave->fd, 0), enclave->base);
-	EQUAL(mmap(data, enclave->size - DATA_OFFSET, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+	EQUAL(mmap(data, enclave->size - code_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
 		   enclave->fd, 0), data);
 }
 
@@ -243,7 +292,7 @@ void unload(struct enclave *enclave)
 
 char *tcs_of(const struct enclave *enclave, int thread)
 {
-	return enclave->base + THREADS_OFFSET + thread * THREAD_SIZE;
+	return enclave->base + thread_offset(enclave, thread);
 }
 
 struct sgx_enclave_run enter_tcs(void *tcs, int leaf, struct request *request)

@@ -1,10 +1,14 @@
-/* Builds, signs and calls the test enclave. A step that must work fails the check if it doesn't. */
+/*
+ * Builds, signs and calls enclaves, for the checks and the benchmarks. A step that must work ends
+ * the process if it doesn't.
+ */
 #ifndef LOADER_H
 #define LOADER_H
 
 #include <asm/sgx.h>
 #include <openssl/evp.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "enclave/enclave.h"
@@ -24,6 +28,7 @@
 #define SECINFO_TCS 0x100
 #define SECINFO_REG 0x200
 #define SECINFO_TRIM 0x400
+#define SECINFO_CODE (SECINFO_REG | SECINFO_R | SECINFO_X)
 #define SECINFO_DATA (SECINFO_REG | SECINFO_R | SECINFO_W)
 
 struct secs {
@@ -50,8 +55,39 @@ struct sigstruct {
 	uint8_t reserved4[12], q1[384], q2[384];
 };
 
+struct tcs {
+	_Alignas(PAGE) u64 state;
+	u64 flags, ssa;
+	uint32_t current_frame, frames;
+	u64 entry, aep, fs, gs;
+	uint32_t fs_limit, gs_limit;
+	uint8_t reserved[4024];
+};
+
+/* Pages that are added alike. Without a source they are zeros. */
+struct part {
+	size_t offset, length;
+	u64 flags;
+	const void *source;
+	bool measured;
+};
+
+/* An enclave is its parts, then its threads, then its heap. Unused parts have no length. */
+struct image {
+	/* The first is the code, at offset 0. */
+	struct part parts[3];
+	size_t entry, threads_offset, thread_size;
+	/* A thread starts with its TCS and its SSA frames. These offsets count from the TCS. */
+	struct part thread_parts[2];
+	uint32_t ssa_frames;
+	/* Where GS points. Zero is the enclave's base. */
+	size_t thread_locals;
+};
+
 /* Zero is a good value for each. */
 struct options {
+	/* Another than the test enclave. It is copied. */
+	const struct image *image;
 	int threads;
 	size_t heap_pages;
 	/* ELRANGE. What lies past the heap is mapped too, and gets its pages by EAUG. */
@@ -65,6 +101,7 @@ struct options {
 struct enclave {
 	int fd;
 	struct options options;
+	struct image image;
 	char *base, *scratch, *heap, *spare;
 	size_t size;
 	struct secs secs;
@@ -80,6 +117,9 @@ struct job {
 	pthread_t id;
 };
 
+/* The flat file that embedded.S holds. */
+extern const char enclave_image[];
+
 void loader_init(void);
 
 /* All the steps below. */
@@ -90,13 +130,22 @@ void unload(struct enclave *enclave);
 struct enclave *open_enclave(struct options options);
 int create(struct enclave *enclave);
 int add_pages(struct enclave *enclave, size_t offset, const void *source, size_t length, u64 flags,
-	      int measure);
+	      bool measure);
 int add_all(struct enclave *enclave);
 void sign(struct enclave *enclave);
 int initialize(struct enclave *enclave);
 void map_enclave(struct enclave *enclave);
 
+/* The two halves of add_pages(), for benchmarks that must not count the hashing. */
+void add_unhashed(struct enclave *enclave, size_t offset, const void *source, size_t length,
+		  u64 flags, bool measure);
+void hash_pages(struct enclave *enclave, size_t offset, const void *source, size_t length, u64 flags,
+		bool measure);
+struct tcs make_tcs(const struct enclave *enclave, int thread);
+
 char *tcs_of(const struct enclave *enclave, int thread);
+/* Calls a function that keeps the vDSO's contract, with `argument` for the enclave's RDI. */
+int enter_vdso(void *argument, int leaf, struct sgx_enclave_run *run, void *function);
 /* Through the vDSO. An ERESUME must come from the function that made the EENTER. */
 struct sgx_enclave_run enter_tcs(void *tcs, int leaf, struct request *request);
 /* Carries out a request, which must end with EEXIT, and returns its result. */

@@ -58,6 +58,7 @@ int main(int count, char **arguments)
 	bool all_passed = true;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
+	failures_fd = STDOUT_FILENO;
 	/* What the checks load and run lies beside this program. */
 	REQUIRE(!chdir(dirname(realpath("/proc/self/exe", NULL))));
 	loader_init();

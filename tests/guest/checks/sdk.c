@@ -10,7 +10,6 @@
 
 #include "check.h"
 
-int enter_vdso(struct request *request, int leaf, struct sgx_enclave_run *run, void *function);
 extern const char crypto_start[], crypto_aes[], crypto_avx2[], crypto_sha[];
 extern const char crypto_reset[], crypto_save[], crypto_bases[], crypto_end[];
 
@@ -256,8 +255,7 @@ static u64 run_inside(const char *function)
 
 	memcpy(code, crypto_start, (u64)crypto_end - (u64)crypto_start);
 	REQUIRE(!create(enclave) && !add_all(enclave));
-	REQUIRE(!add_pages(enclave, enclave->spare - enclave->base, code, PAGE,
-			   SECINFO_REG | SECINFO_R | SECINFO_X, true));
+	REQUIRE(!add_pages(enclave, enclave->spare - enclave->base, code, PAGE, SECINFO_CODE, true));
 	sign(enclave);
 	REQUIRE(!initialize(enclave));
 	map_part(enclave, enclave->base, DATA_OFFSET, PROT_EXEC);
