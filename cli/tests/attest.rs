@@ -1,12 +1,10 @@
 //! `verify`, `verify-snp` and `inspect` as a script sees them: flags, output and exit status.
 
-#[path = "../../attestation/tests/support/mod.rs"]
-mod support;
-
 use std::fs;
 use std::net::TcpListener;
 use std::process::Command;
 
+use nsgx_attestation_support as support;
 use nsgx_tests::{Output, Running};
 use serde_json::{Value, json};
 use support::forge::{Key, Machine, NOW, identity};

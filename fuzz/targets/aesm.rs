@@ -2,36 +2,28 @@
 
 #![no_main]
 
-#[path = "../../guest/src/aesm/messages.rs"]
-mod messages;
+use std::io;
 
 use libfuzzer_sys::fuzz_target;
+use nsgx_quoting::{Quoter, REPORT_SIZE, aesm};
 
-mod sys {
-    pub const REPORT_SIZE: usize = 432;
-}
+struct StandIn;
 
-mod quote {
-    use std::io;
-
-    pub fn target_info() -> Vec<u8> {
-        vec![1; 512]
-    }
-
-    pub fn evidence_size() -> usize {
-        1818
-    }
-
-    pub fn evidence(report: [u8; crate::sys::REPORT_SIZE]) -> io::Result<Vec<u8>> {
+impl Quoter for StandIn {
+    fn evidence(&self, report: [u8; REPORT_SIZE]) -> io::Result<Vec<u8>> {
         match report[0] {
-            0 => Ok(vec![2; evidence_size()]),
+            0 => Ok(vec![2; self.evidence_size()]),
             errno => Err(io::Error::from_raw_os_error(errno.into())),
         }
+    }
+
+    fn evidence_size(&self) -> usize {
+        1818
     }
 }
 
 fuzz_target!(|request: &[u8]| {
-    let Some(response) = messages::respond(request) else { return };
+    let Some(response) = aesm::respond(&StandIn, request) else { return };
     // It is one field, that of the request, and starts with an error code.
     let (mut request, mut response) = (request, &response[..]);
     let number = |bytes: &mut &[u8]| prost::decode_length_delimiter(bytes).unwrap();

@@ -2,11 +2,9 @@
 
 #![no_main]
 
-#[path = "../../guest/src/certificates.rs"]
-mod certificates;
-
 use libfuzzer_sys::fuzz_target;
 use nsgx_attestation::Verifier;
+use nsgx_quoting::certificates;
 
 fuzz_target!(|file: &[u8]| {
     let mut verifier = Verifier::new();

@@ -3,7 +3,6 @@
 
 mod aesm;
 mod agent;
-mod certificates;
 mod libraries;
 mod ports;
 mod program;

@@ -6,17 +6,17 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Mutex;
 
 use nsgx_abi::evidence::{self, Evidence};
+use nsgx_quoting::{Quoter, REPORT_SIZE, certificates, target_info};
 use socket2::Socket;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::server::{Protocol, Reply};
-use crate::{certificates, sys};
+use crate::sys;
 
 const VERSION: u16 = 1;
 const GET_TARGET_INFO: u16 = 1;
 const GET_EVIDENCE: u16 = 2;
-const TARGET_INFO_SIZE: usize = 512;
 const MAX_REQUEST: u32 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,8 +83,8 @@ fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
         GET_TARGET_INFO if body.is_empty() => Ok(target_info()),
         GET_TARGET_INFO => Err(wrong_size(0)),
         GET_EVIDENCE => {
-            let report = body.try_into().map_err(|_| wrong_size(sys::REPORT_SIZE))?;
-            match evidence(report) {
+            let report = body.try_into().map_err(|_| wrong_size(REPORT_SIZE))?;
+            match Monitor.evidence(report) {
                 Ok(evidence) => Ok(evidence),
                 Err(error) if error.raw_os_error() == Some(libc::EBADMSG) => Err((
                     Status::RefusedReport,
@@ -98,20 +98,17 @@ fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
     }
 }
 
-/// The TARGETINFO of the monitor's quoting identity.
-pub fn target_info() -> Vec<u8> {
-    let mut target = evidence::QUOTING_MEASUREMENT.to_vec();
-    target.resize(TARGET_INFO_SIZE, 0);
-    target
-}
+/// The monitor's evidence, with the host's certificates.
+pub struct Monitor;
 
-/// Fails with EBADMSG if the monitor refuses the report.
-pub fn evidence(report: [u8; sys::REPORT_SIZE]) -> io::Result<Vec<u8>> {
-    Ok(attach(sys::quote(report)?, &certificate_table()))
-}
+impl Quoter for Monitor {
+    fn evidence(&self, report: [u8; REPORT_SIZE]) -> io::Result<Vec<u8>> {
+        Ok(attach(sys::quote(report)?, &certificate_table()))
+    }
 
-pub fn evidence_size() -> usize {
-    size_of::<Evidence>() + certificate_table().len()
+    fn evidence_size(&self) -> usize {
+        size_of::<Evidence>() + certificate_table().len()
+    }
 }
 
 /// The host's table, or nothing. Hosts ration these requests, so an answer is kept.

@@ -11,9 +11,8 @@ use std::process::Command;
 use nix::unistd::Pid;
 use nsgx_abi::evidence::Evidence;
 use nsgx_link::Window;
+use nsgx_quoting::REPORT_SIZE;
 use zerocopy::FromZeros;
-
-pub const REPORT_SIZE: usize = 432;
 
 /// # Safety
 /// `T` must be the argument of `request`, and any pointer in it must be good for that request.

@@ -1,7 +1,6 @@
 //! The library, through its public interface.
 
-#[path = "../support/mod.rs"]
-mod support;
+use nsgx_attestation_support as support;
 
 mod advisories;
 mod c_libraries;

@@ -4,9 +4,6 @@
 //! Each argument is a command, and gets one line of output: `evidence`, `seal:TEXT`,
 //! `seal:TEXT:CPUSVN` or `open:BLOB`.
 
-#[path = "../../../examples/key-vault/enclave/src/evidence.rs"]
-mod evidence;
-
 use aes_gcm::aead::Aead;
 use aes_gcm::{Aes128Gcm, KeyInit};
 use sgx_isa::{Keyname, Keypolicy, Keyrequest, Report};
@@ -24,7 +21,7 @@ fn main() {
 
 fn run(command: &str) -> Result<String> {
     match command.split(':').collect::<Vec<_>>()[..] {
-        ["evidence"] => Ok(hex::encode(evidence::get(&[0x5e; 64])?)),
+        ["evidence"] => Ok(hex::encode(nsgx_evidence::get(&[0x5e; 64])?)),
         ["seal", text] => seal(text, &Report::for_self().cpusvn),
         ["seal", text, cpu_svn] => seal(text, &hex::decode(cpu_svn)?),
         ["open", blob] => {

@@ -1,7 +1,6 @@
 //! A key vault: an ordinary Rust program for `x86_64-fortanix-unknown-sgx`. It proves what it is
 //! to its clients, and seals their secrets so that only this enclave on this chip can open them.
 
-mod evidence;
 mod sealing;
 
 use std::io::Read;
@@ -43,7 +42,7 @@ fn serve(mut client: TcpStream, keys: &Keypair) -> Result<()> {
             client.read_exact(&mut report_data[..32])?;
             report_data[32..].copy_from_slice(&keys.public);
             let answer =
-                evidence::get(&report_data).map(|bytes| [&keys.public[..], &bytes].concat());
+                nsgx_evidence::get(&report_data).map(|bytes| [&keys.public[..], &bytes].concat());
             write_frame(&mut client, &encode_answer(answer))
         }
         request @ (SEAL | UNSEAL) => {

@@ -10,7 +10,7 @@ use rustls::sign::{self, CertifiedKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 use sha2::{Digest, Sha256};
 
-use crate::{Result, evidence};
+use crate::Result;
 
 /// The extension in which RA-TLS certificates carry a quote.
 const QUOTE: [u64; 6] = [1, 2, 840, 113741, 1337, 6];
@@ -23,7 +23,7 @@ pub fn new() -> Result<CertifiedKey> {
 
     let mut report_data = [0; 64];
     report_data[..32].copy_from_slice(&Sha256::digest(key.subject_public_key_info()));
-    let evidence = evidence::get(&report_data)?;
+    let evidence = nsgx_evidence::get(&report_data)?;
 
     let mut certificate = CertificateParams::default();
     certificate.serial_number = Some(1.into());

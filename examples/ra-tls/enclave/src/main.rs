@@ -1,8 +1,6 @@
 //! A TLS server in an enclave. Its key never leaves the enclave, and its certificate carries
 //! evidence of that. It takes a secret from each client and answers with the secret's hash.
 
-#[path = "../../../key-vault/enclave/src/evidence.rs"]
-mod evidence;
 mod identity;
 mod provider;
 

@@ -1,6 +1,6 @@
 //! What the tests of the library and of the command share.
 
-#![allow(dead_code, unused_macros, reason = "each of the two uses a part")]
+#![expect(clippy::new_without_default, reason = "each makes new keys")]
 
 pub mod forge;
 pub mod real;
@@ -75,6 +75,7 @@ pub fn outcome(verdict: &Verdict, name: &str) -> Outcome {
 }
 
 /// Asserts that `result` is this kind of [`Error`], with this text in its message.
+#[macro_export]
 macro_rules! assert_error {
     ($result:expr, $kind:ident, $text:expr) => {
         match ($result.map(drop), $text) {
@@ -85,5 +86,3 @@ macro_rules! assert_error {
         }
     };
 }
-#[allow(unused_imports, reason = "the command's tests look at its output instead")]
-pub(crate) use assert_error;

@@ -4,7 +4,7 @@
 use nsgx_abi::evidence::QUOTING_MEASUREMENT;
 use prost::Message;
 
-use crate::{quote, sys};
+use crate::{Quoter, REPORT_SIZE, target_info};
 
 const WIRE_BYTES: usize = 2;
 
@@ -85,13 +85,13 @@ struct Data {
 }
 
 /// `None` if the request can't be read.
-pub fn respond(mut request: &[u8]) -> Option<Vec<u8>> {
+pub fn respond(quoter: &dyn Quoter, mut request: &[u8]) -> Option<Vec<u8>> {
     // A field's key and its length are both encoded as a length delimiter is.
     let key = prost::decode_length_delimiter(&mut request).ok()?;
     let size = prost::decode_length_delimiter(&mut request).ok()?;
     let body = request.get(..size).filter(|_| key & 7 == WIRE_BYTES)?;
     // The error code is a required field, so it is written even when it is zero.
-    let body = match answer(key >> 3, body) {
+    let body = match answer(quoter, key >> 3, body) {
         Ok(results) => [&[1 << 3, 0][..], &results].concat(),
         Err(error) => vec![1 << 3, error as u8],
     };
@@ -102,15 +102,15 @@ pub fn respond(mut request: &[u8]) -> Option<Vec<u8>> {
     Some(response)
 }
 
-fn answer(kind: usize, body: &[u8]) -> Result<Vec<u8>, Error> {
+fn answer(quoter: &dyn Quoter, kind: usize, body: &[u8]) -> Result<Vec<u8>, Error> {
     let data = |data: &[u8]| Data { data: data.into(), ..Data::default() }.encode_to_vec();
     match kind {
         INIT_QUOTE => init_quote(&decode(body)?),
-        GET_QUOTE => get_quote(decode(body)?),
+        GET_QUOTE => get_quote(quoter, decode(body)?),
         // `Vec<u8>` and `u32` decode as messages that have only field 1.
         GET_QUOTE_SIZE => {
             check_key(&decode::<Vec<u8>>(body)?)?;
-            Ok(Count { count: quote::evidence_size() as u64 }.encode_to_vec())
+            Ok(Count { count: quoter.evidence_size() as u64 }.encode_to_vec())
         }
         SELECT_KEY => match &decode::<Vec<u8>>(body)?[..] {
             [] => Ok(data(&our_key_id())),
@@ -141,19 +141,19 @@ fn init_quote(request: &InitQuote) -> Result<Vec<u8>, Error> {
         true => QUOTING_MEASUREMENT.to_vec(),
         false => Vec::new(),
     };
-    Ok(QuoteTarget { target_info: quote::target_info(), key_hash_size, key_hash }.encode_to_vec())
+    Ok(QuoteTarget { target_info: target_info(), key_hash_size, key_hash }.encode_to_vec())
 }
 
-fn get_quote(request: GetQuote) -> Result<Vec<u8>, Error> {
+fn get_quote(quoter: &dyn Quoter, request: GetQuote) -> Result<Vec<u8>, Error> {
     check_key(&request.key_id)?;
     let report = request.report.try_into().map_err(|_| Error::Parameter)?;
     let mut qe_report_info = request.qe_report_info;
     if !qe_report_info.is_empty() {
         // No enclave made the quote, so this report is one that verifies nowhere.
         let qe_report = qe_report_info.get_mut(QE_REPORT_OFFSET..);
-        qe_report.filter(|bytes| bytes.len() == sys::REPORT_SIZE).ok_or(Error::Parameter)?.fill(0);
+        qe_report.filter(|bytes| bytes.len() == REPORT_SIZE).ok_or(Error::Parameter)?.fill(0);
     }
-    let data = quote::evidence(report).map_err(|error| match error.raw_os_error() {
+    let data = quoter.evidence(report).map_err(|error| match error.raw_os_error() {
         Some(libc::EBADMSG) => Error::InvalidReport,
         _ => Error::NoDevice,
     })?;
@@ -188,6 +188,19 @@ fn our_key_id() -> [u8; KEY_ID_SIZE] {
 mod tests {
     use super::*;
 
+    /// None of these requests should get as far as the monitor.
+    struct Unasked;
+
+    impl Quoter for Unasked {
+        fn evidence(&self, _: [u8; REPORT_SIZE]) -> std::io::Result<Vec<u8>> {
+            unreachable!()
+        }
+
+        fn evidence_size(&self) -> usize {
+            unreachable!()
+        }
+    }
+
     fn key_id(algorithm: u8) -> Vec<u8> {
         let mut id = vec![0; 256];
         id[154] = algorithm;
@@ -205,22 +218,24 @@ mod tests {
             &[0x18, 32, 0x22, 32],
             &QUOTING_MEASUREMENT,
         ];
-        assert_eq!(respond(&request.concat()).unwrap(), expected.concat());
+        assert_eq!(respond(&Unasked, &request.concat()).unwrap(), expected.concat());
     }
 
     #[test]
     fn the_one_listed_key_is_one_that_clients_take_for_dcap() {
-        assert_eq!(respond(&[0xaa, 1, 0]).unwrap(), [0xaa, 1, 4, 0x08, 0, 0x10, 1]);
-        let listed = decode::<Data>(&answer(LIST_KEYS, &[0x08, 0x80, 2]).unwrap()).unwrap().data;
+        assert_eq!(respond(&Unasked, &[0xaa, 1, 0]).unwrap(), [0xaa, 1, 4, 0x08, 0, 0x10, 1]);
+        let listed =
+            decode::<Data>(&answer(&Unasked, LIST_KEYS, &[0x08, 0x80, 2]).unwrap()).unwrap().data;
         assert_eq!((listed.len(), &listed[154..158]), (256, &[2, 0, 0, 0][..]));
-        assert_eq!(answer(LIST_KEYS, &[0x08, 0xff, 1]), Err(Error::Parameter));
+        assert_eq!(answer(&Unasked, LIST_KEYS, &[0x08, 0xff, 1]), Err(Error::Parameter));
     }
 
     #[test]
     fn selection_takes_the_first_ecdsa_key() {
         let select = |keys: &[Vec<u8>]| {
             let list = [vec![0; KEY_LIST_HEADER], keys.concat()].concat();
-            answer(SELECT_KEY, &list.encode_to_vec()).and_then(|found| decode::<Data>(&found))
+            answer(&Unasked, SELECT_KEY, &list.encode_to_vec())
+                .and_then(|found| decode::<Data>(&found))
         };
         assert_eq!(select(&[key_id(0), key_id(2), key_id(3)]).unwrap().data, key_id(2));
         assert_eq!(select(&[key_id(0)]).unwrap_err(), Error::UnsupportedKey);
@@ -228,19 +243,22 @@ mod tests {
 
     #[test]
     fn epid_and_launch_tokens_get_an_error_in_their_own_field() {
-        assert_eq!(respond(&[0x0a, 0]).unwrap(), [0x0a, 2, 0x08, 38]);
-        assert_eq!(respond(&[0x1a, 0]).unwrap(), [0x1a, 2, 0x08, 30]);
-        assert_eq!(answer(INIT_QUOTE, &key_id(0).encode_to_vec()), Err(Error::UnsupportedKey));
+        assert_eq!(respond(&Unasked, &[0x0a, 0]).unwrap(), [0x0a, 2, 0x08, 38]);
+        assert_eq!(respond(&Unasked, &[0x1a, 0]).unwrap(), [0x1a, 2, 0x08, 30]);
+        assert_eq!(
+            answer(&Unasked, INIT_QUOTE, &key_id(0).encode_to_vec()),
+            Err(Error::UnsupportedKey)
+        );
     }
 
     #[test]
     fn malformed_requests_are_refused() {
         for request in [&[][..], &[0x7a], &[0x7a, 5, 0], &[0x78, 0], &[0xff; 20]] {
-            assert_eq!(respond(request), None, "{request:?}");
+            assert_eq!(respond(&Unasked, request), None, "{request:?}");
         }
         let short_report = GetQuote { report: vec![0; 431], room: 8192, ..GetQuote::default() };
-        assert_eq!(get_quote(short_report), Err(Error::Parameter));
-        assert_eq!(answer(INIT_QUOTE, &[0x0a, 3, 1, 2, 3]), Err(Error::Parameter));
-        assert_eq!(answer(INIT_QUOTE, &[0x18, 1, 0x20, 31]), Err(Error::Parameter));
+        assert_eq!(get_quote(&Unasked, short_report), Err(Error::Parameter));
+        assert_eq!(answer(&Unasked, INIT_QUOTE, &[0x0a, 3, 1, 2, 3]), Err(Error::Parameter));
+        assert_eq!(answer(&Unasked, INIT_QUOTE, &[0x18, 1, 0x20, 31]), Err(Error::Parameter));
     }
 }

@@ -2,8 +2,6 @@
 //!
 //! Each message follows its 32-bit length.
 
-mod messages;
-
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -12,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use socket2::Socket;
 
+use crate::quote::Monitor;
 use crate::server::{Protocol, Reply};
 
 const FOLDER: &str = "/run/aesmd";
@@ -37,7 +36,7 @@ fn reply(bytes: &[u8]) -> Reply {
     if request.len() < size as usize {
         return Reply::Needs(4 + size as usize);
     }
-    let framed = messages::respond(request).and_then(|response| {
+    let framed = nsgx_quoting::aesm::respond(&Monitor, request).and_then(|response| {
         Some([&u32::try_from(response.len()).ok()?.to_le_bytes()[..], &response].concat())
     });
     framed.map_or(Reply::Last(Vec::new()), Reply::Answer)

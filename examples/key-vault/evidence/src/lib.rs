@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use sgx_isa::{Report, Targetinfo};
 
-use crate::Result;
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const SERVICE: &str = "127.0.0.1:7439";
 const VERSION: u16 = 1;
@@ -14,6 +14,7 @@ const GET_TARGET_INFO: u16 = 1;
 const GET_EVIDENCE: u16 = 2;
 const MAX_RESPONSE: u32 = 8192;
 
+/// Evidence that this enclave has stated `report_data`.
 pub fn get(report_data: &[u8; 64]) -> Result<Vec<u8>> {
     let mut service = TcpStream::connect(SERVICE)?;
     let target = call(&mut service, GET_TARGET_INFO, &[])?;
