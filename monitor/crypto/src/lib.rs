@@ -1,4 +1,4 @@
-//! SHA-256 and AES-GCM for whole blocks, with the CPU's instructions where it has them.
+//! SHA-256 and AES-GCM for whole blocks, with the CPU's instructions where it has them, and ECDSA.
 //!
 //! The monitor's target is soft-float, so only assembly can reach those instructions. Each routine
 //! uses no stack, has no branch or address that depends on a secret, and clears the XMM registers
@@ -14,9 +14,12 @@
     clippy::unwrap_used
 )]
 
+#[expect(clippy::arithmetic_side_effects, reason = "arithmetic in fields")]
+mod ecdsa;
 mod gcm;
 mod sha256;
 
+pub use ecdsa::Secret;
 pub use gcm::{Aes128Gcm, Refused};
 pub use sha256::Sha256;
 

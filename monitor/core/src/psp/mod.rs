@@ -8,8 +8,7 @@ use nsgx_abi::evidence::{self, AIK_DOMAIN, Evidence, Header, SIGNED_SIZE};
 use nsgx_abi::launch::Stop;
 use nsgx_abi::snp::message::{self, KeyRequest, KeyResponse, ReportRequest, ReportResponse, mix};
 use nsgx_abi::snp::report::{AUTHOR_KEY_ENABLED, Report};
-use p384::ecdsa::signature::Signer;
-use p384::ecdsa::{Signature, SigningKey};
+use nsgx_crypto::Secret;
 use sha2::{Digest, Sha512};
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
@@ -21,7 +20,7 @@ use crate::sync::{Lock, lock};
 type Root = ((u32, u64), [u8; 32]);
 
 pub struct Keys<H: Hardware> {
-    aik: SigningKey,
+    aik: Secret,
     aik_public: [u8; 96],
     report: Report,
     channel: Lock<H, Channel>,
@@ -32,11 +31,9 @@ pub struct Keys<H: Hardware> {
 impl<H: Hardware> Keys<H> {
     /// Makes the AIK and has the PSP vouch for it.
     pub fn new(cpu: &H, vmpck0: &[u8; 32]) -> Self {
-        let secret = [(); 6].map(|()| cpu.random());
-        let aik =
-            SigningKey::from_slice(secret.as_bytes()).unwrap_or_else(|_| H::stop(Stop::Random));
-        let point = aik.verifying_key().to_sec1_point(false);
-        let aik_public = *point.as_bytes().last_chunk().unwrap_or_else(|| H::stop(Stop::Bug));
+        let aik = Secret::new(&|| cpu.random());
+        let point = aik.public(&|| cpu.random()).unwrap_or_else(|| H::stop(Stop::Random));
+        let aik_public: [u8; 96] = transmute!(point);
 
         let binding = Sha512::new().chain_update(AIK_DOMAIN).chain_update(aik_public).finalize();
         let request = ReportRequest { report_data: binding.into(), ..ReportRequest::new_zeroed() };
@@ -55,7 +52,7 @@ impl<H: Hardware> Keys<H> {
     }
 
     /// Signs the body of an SGX REPORT whose MAC has been checked.
-    pub fn quote(&self, body: &[u8; 384]) -> Option<Evidence> {
+    pub fn quote(&self, cpu: &H, body: &[u8; 384]) -> Option<Evidence> {
         let mut evidence = Evidence {
             header: Header::CURRENT,
             body: *body,
@@ -66,9 +63,8 @@ impl<H: Hardware> Keys<H> {
             certificates_type: evidence::CERTIFICATES_NONE.into(),
             certificates_size: 0.into(),
         };
-        let signature: Signature =
-            self.aik.try_sign(evidence.as_bytes().get(..SIGNED_SIZE)?).ok()?;
-        evidence.signature = signature.to_bytes().into();
+        let signature = self.aik.sign(evidence.as_bytes().get(..SIGNED_SIZE)?, &|| cpu.random())?;
+        evidence.signature = transmute!(signature);
         Some(evidence)
     }
 
