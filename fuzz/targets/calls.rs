@@ -1,18 +1,13 @@
-//! Sequences of monitor calls on the host model, which panics when an invariant breaks.
+//! SGX leaves from several CPUs, on the monitor's own record and shadows. The model panics when an
+//! invariant breaks.
 
 #![no_main]
 
-#[path = "../../monitor/sgx/tests/machine/actors.rs"]
-mod actors;
-#[path = "../../monitor/sgx/tests/machine/model/mod.rs"]
-#[expect(dead_code, reason = "a target needs only part of the model")]
-mod model;
-
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
-
-use crate::actors::{Actor, CPUS, POOL, Scene};
-use crate::model::*;
+use nsgx_monitor_model::FREE;
+use nsgx_monitor_model::sgx::actors::{Actor, CPUS, POOL, Scene};
+use nsgx_monitor_model::sgx::*;
 
 /// A leaf with any operands. Small ones are likely, since only they name something.
 fn any_op(input: &mut Unstructured<'_>) -> Result<Op> {
@@ -21,7 +16,7 @@ fn any_op(input: &mut Unstructured<'_>) -> Result<Op> {
         op.leaf &= 0x10f;
         (op.flags, op.va_slot) = (op.flags & 0x73f, op.va_slot % 520);
         op.address = Gva(BASE + op.address.0 % (2 * SIZE));
-        [op.data, op.metadata] = [op.data, op.metadata].map(|it| Gpa(it.0 % (512 * PAGE)));
+        [op.data, op.metadata] = [op.data, op.metadata].map(|it| Gpa(FREE.0 + it.0 % (512 * PAGE)));
         [op.page, op.secs, op.va_page] =
             [op.page, op.secs, op.va_page].map(|it| EpcPage(it.0 % (MAX_PAGES + 1)));
     }

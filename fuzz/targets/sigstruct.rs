@@ -2,14 +2,9 @@
 
 #![no_main]
 
-#[path = "../../monitor/sgx/tests/machine/model/mod.rs"]
-#[expect(dead_code, reason = "a target needs only part of the model")]
-mod model;
-
 use libfuzzer_sys::fuzz_target;
 use nsgx_attestation::Document;
-
-use crate::model::*;
+use nsgx_monitor_model::sgx::*;
 
 fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
     let (sign_again, changes) = input;

@@ -2,14 +2,9 @@
 
 #![no_main]
 
-#[path = "../../monitor/sgx/tests/machine/model/mod.rs"]
-#[expect(dead_code, reason = "a target needs only part of the model")]
-mod model;
-
 use libfuzzer_sys::fuzz_target;
-
-use crate::model::pte::*;
-use crate::model::*;
+use nsgx_monitor_model::sgx::pte::*;
+use nsgx_monitor_model::sgx::*;
 
 /// The frame that a user-mode access reaches, if a processor allows it, and the page is private.
 fn permitted(space: &Space, address: u64, access: u64) -> Option<Gpa> {
@@ -58,7 +53,7 @@ fuzz_target!(|input: (bool, Vec<Change>)| {
             }
             *entry ^= bits;
         });
-        space.world.mmu.lock().unwrap().retain(|_, _| false);
+        space.world.flush(space.root);
 
         let access = [READ, WRITE, FETCH][usize::from(level) / 8 % 3];
         let frame = permitted(&space, address, access);

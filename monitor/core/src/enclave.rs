@@ -10,7 +10,7 @@ use nsgx_abi::vector;
 use nsgx_sgx::{NotGuestMemory, Platform, Rights, Trap, XsaveArea};
 
 use crate::memory::Mappable;
-use crate::shadow::{Lapsed, Lease, Presence};
+use crate::shadow::{Lease, Presence, Table};
 use crate::{Hardware, Monitor};
 
 /// The machine, as one CPU sees it during one call.
@@ -31,7 +31,7 @@ impl<'a, H: Hardware> Call<'a, H> {
         let Some(enclave) = self.monitor.sgx.enclave_id(thread.secs) else {
             return Exit { reason: exit::FAULT, vector: vector::GP.into(), ..Exit::default() };
         };
-        let presence = self.monitor.memory.shadows.presences.of(self.cpu);
+        let presence = self.monitor.memory.shadows().presences().of(self.cpu);
         presence.serve(enclave);
         let exit = self.serve(presence, enclave, thread);
         presence.serve(0);
@@ -39,7 +39,7 @@ impl<'a, H: Hardware> Call<'a, H> {
     }
 
     fn serve(&self, presence: &Presence<H>, enclave: u64, thread: &mut Thread) -> Exit {
-        let (sgx, shadows, cpu) = (&self.monitor.sgx, &self.monitor.memory.shadows, self.cpu);
+        let (sgx, shadows, cpu) = (&self.monitor.sgx, self.monitor.memory.shadows(), self.cpu);
         let mut lease = shadows.lease(cpu, enclave, thread);
         self.lease.set(Some(lease));
         let mut entered = sgx.enter(self, enclave, thread);
@@ -53,10 +53,10 @@ impl<'a, H: Hardware> Call<'a, H> {
             let trap = if cpu.slice_is_over() || presence.is_interrupted() {
                 Trap::Interrupt
             } else {
-                match shadows.run(cpu, presence, lease, &mut thread.registers) {
-                    Ok(Some(trap)) => trap,
+                match shadows.run(cpu, lease, &mut thread.registers) {
+                    Some(Some(trap)) => trap,
                     paused => {
-                        if let Err(Lapsed) = paused {
+                        if paused.is_none() {
                             lease = shadows.lease_anew(cpu, enclave, thread);
                             self.lease.set(Some(lease));
                         }
@@ -80,9 +80,21 @@ impl<'a, H: Hardware> Call<'a, H> {
         }
     }
 
+    /// For a model that plays a thread trap by trap: leases its shadow, and returns the index of
+    /// the root in [`Self::tables`].
+    pub fn attach(&self, enclave: u64, thread: &Thread) -> u16 {
+        let lease = self.monitor.memory.shadows().lease(self.cpu, enclave, thread);
+        self.lease.set(Some(lease));
+        lease.number()
+    }
+
+    pub fn tables(&self) -> &[Table] {
+        self.monitor.memory.shadows().tables()
+    }
+
     fn map(&self, address: Gva, page: &Mappable<H>, rights: Rights) {
         if let Some(lease) = self.lease.get() {
-            self.monitor.memory.shadows.map(self.cpu, lease, address, page, rights);
+            self.monitor.memory.shadows().map(self.cpu, lease, address, page, rights);
         }
     }
 }
@@ -90,17 +102,18 @@ impl<'a, H: Hardware> Call<'a, H> {
 impl<H: Hardware> Platform for Call<'_, H> {
     #[inline(always)]
     fn read_epc(&self, page: EpcPage, offset: usize, bytes: &mut [u8]) {
-        self.cpu.read_epc(self.monitor.memory.epc(page).frame(), offset, bytes);
+        self.monitor.memory.with_epc(page, |page| self.cpu.read_epc(page.frame(), offset, bytes));
     }
 
     #[inline(always)]
     fn write_epc(&self, page: EpcPage, offset: usize, bytes: &[u8]) {
-        self.cpu.write_epc(self.monitor.memory.epc(page).frame(), offset, bytes);
+        self.monitor.memory.with_epc(page, |page| self.cpu.write_epc(page.frame(), offset, bytes));
     }
 
     fn zero_epc(&self, page: EpcPage) {
-        let zeroed = self.cpu.zero(self.monitor.memory.epc(page).frame());
-        zeroed.unwrap_or_else(|_| H::stop(Stop::Memory));
+        self.monitor.memory.with_epc(page, |page| {
+            self.cpu.zero(page.frame()).unwrap_or_else(|_| H::stop(Stop::Memory));
+        });
     }
 
     fn back_epc(&self, page: EpcPage, frame: Gpa) -> Result<(), NotGuestMemory> {
@@ -129,22 +142,22 @@ impl<H: Hardware> Platform for Call<'_, H> {
     }
 
     fn map_epc(&self, address: Gva, page: EpcPage, rights: Rights) {
-        self.map(address, &Mappable::Epc(self.monitor.memory.epc(page)), rights);
+        self.monitor.memory.with_epc(page, |page| self.map(address, page, rights));
     }
 
     fn map_guest(&self, address: Gva, frame: Gpa, write: bool) -> Result<(), NotGuestMemory> {
         let rights = Rights { write, execute: false };
-        let mapped = self.monitor.memory.shadowing(frame, |page| self.map(address, &page, rights));
+        let mapped = self.monitor.memory.shadowing(frame, |page| self.map(address, page, rights));
         mapped.ok_or(NotGuestMemory)
     }
 
     fn unmap(&self, enclave: u64, address: Gva) {
-        self.monitor.memory.shadows.unmap(enclave, address);
+        self.monitor.memory.shadows().unmap(enclave, address);
     }
 
     fn remember(&self, address: Gva, page: EpcPage, writable: bool) {
         if let Some(lease) = self.lease.get() {
-            lease.remember(address, page, writable);
+            self.monitor.memory.shadows().remember(lease, address, page, writable);
         }
     }
 
@@ -154,7 +167,7 @@ impl<H: Hardware> Platform for Call<'_, H> {
     }
 
     fn interrupt(&self, enclave: u64) {
-        self.monitor.memory.shadows.presences.interrupt(self.cpu, enclave);
+        self.monitor.memory.shadows().presences().interrupt(self.cpu, enclave);
     }
 
     fn load_vectors(&self, xfrm: u64, image: Option<&XsaveArea>) {

@@ -25,15 +25,14 @@ pub struct OwnPages {
     pub boot_epc: Span,
     /// The boot CPU's VMPL1 VMSA: no guest page is free for it.
     pub boot_vmsa: Gpa,
-    /// The last two entries of a root, which map the little of the monitor that a trap needs.
-    pub top_entries: [u64; 2],
 }
 
 /// One CPU. The tokens stand for guest memory or for [`OwnPages`], and an offset that leaves its
-/// page is a panic. `memory` and `shadow` make them, so soundness rests on those modules too.
+/// page is a panic. Only `memory` and `shadow` make them, and no use of those modules can make one
+/// that reaches the monitor's own memory or gives the guest VMPL0.
 pub trait Hardware: Sized {
-    /// How many sets the cache of shadows has.
-    const SHADOW_SETS: usize = 32;
+    /// How many shadows there are: a multiple of eight.
+    const SHADOWS: u16 = 256;
     /// What a CPU does while it waits for another.
     type Relax: spin::RelaxStrategy;
 
@@ -45,7 +44,10 @@ pub trait Hardware: Sized {
 
     /// Its APIC id.
     fn number(&self) -> u32;
-    fn own_pages(&self) -> OwnPages;
+    /// Hands these pages, and guest memory, to the one record. A second call is a panic.
+    fn take_pages(&self) -> OwnPages;
+    /// The last two entries of a root, which map the little of the monitor that a trap needs.
+    fn top_entries(&self) -> [u64; 2];
     /// The physical address of the first table. The others follow it.
     fn address_of(tables: &[Table]) -> Gpa;
     fn random(&self) -> u64;

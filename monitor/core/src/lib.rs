@@ -34,6 +34,7 @@ mod sync;
 
 use nsgx_abi::call::Info;
 
+pub use self::enclave::Call;
 pub use self::hardware::{Gone, Hardware, OwnPages};
 pub use self::memory::{Claim, Frame, GUEST_VMPL};
 pub use self::shadow::{Table, UserRoot};

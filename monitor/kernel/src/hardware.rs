@@ -2,6 +2,9 @@
 
 #![expect(unsafe_code, reason = "takes the core's tokens at their word")]
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+
 use nsgx_abi::address::Gpa;
 use nsgx_abi::call::Registers;
 use nsgx_abi::launch::Stop;
@@ -28,11 +31,17 @@ impl Hardware for Cpu {
 
     #[inline(always)]
     fn number(&self) -> u32 {
-        self.number
+        self.number()
     }
 
-    fn own_pages(&self) -> OwnPages {
+    fn take_pages(&self) -> OwnPages {
+        static TAKEN: AtomicBool = AtomicBool::new(false);
+        assert!(!TAKEN.swap(true, SeqCst));
         self.own_pages()
+    }
+
+    fn top_entries(&self) -> [u64; 2] {
+        self.root().top_entries()
     }
 
     fn address_of(tables: &[Table]) -> Gpa {
@@ -87,8 +96,8 @@ impl Hardware for Cpu {
     }
 
     fn rmpadjust(&self, claim: &Claim<Self>, attributes: u64) -> Result<u32, Gone> {
-        // SAFETY: as above. No claim leaves the core, which makes a VMSA only of one that it has
-        // found to be VMPL1's.
+        // SAFETY: as above. No claim leaves the core's `memory`, which makes a VMSA only of one
+        // that it has found to be VMPL1's, and lets nothing change that.
         unsafe { rmp::rmpadjust(claim.span(), attributes) }
     }
 
@@ -98,9 +107,7 @@ impl Hardware for Cpu {
 
     #[inline(always)]
     fn run_user(&self, registers: &mut Registers, root: &UserRoot<Self>) -> Option<Trap> {
-        // SAFETY: a `UserRoot` has this type's top entries, and gives ring 3 only the EPC and guest
-        // memory, to which no reference points.
-        unsafe { self.run(registers, root.address()) }
+        self.run(registers, root)
     }
 
     #[inline(always)]

@@ -60,7 +60,7 @@ pub enum Step {
 pub struct Cpu {
     pub(crate) number: u32,
     pub(crate) world: Arc<Mutex<World>>,
-    pub(crate) own: OwnPages,
+    pub own: OwnPages,
     pub steps: RefCell<VecDeque<Step>>,
     pub seen: RefCell<Vec<u8>>,
     /// What the host does after so many more of the monitor's accesses to memory.
@@ -121,15 +121,6 @@ impl Cpu {
         access(page);
     }
 
-    /// The entry that the MMU finds, if every level lets ring 3 through.
-    fn walk(root: &UserRoot<Self>, address: Gva) -> Option<u64> {
-        let step = |entry: u64, level| {
-            let found = root.table(Gpa(entry & ADDRESS)).expect("a table").read(address, level);
-            Some(found).filter(|found| found & (PRESENT | USER) == PRESENT | USER)
-        };
-        [3, 2, 1, 0].into_iter().try_fold(root.address().0, step)
-    }
-
     /// One access by ring 3, through a TLB that keeps its entries until the CPU leaves.
     fn access(
         &self,
@@ -139,7 +130,8 @@ impl Cpu {
         write: Option<u8>,
     ) -> Result<(), Trap> {
         let fault = |vector, error_code| Trap::Exception { vector, error_code, address };
-        let entry = tlb.get(&address.page()).copied().or_else(|| Self::walk(root, address));
+        let entry = tlb.get(&address.page()).copied();
+        let entry = entry.or_else(|| walk(root.address(), address, |table| root.table(table)));
         let entry = entry.filter(|entry| write.is_none() || entry & WRITABLE != 0);
         let entry = entry.ok_or(fault(vector::PF, if write.is_some() { 6 } else { 4 }))?;
         let frame = Gpa(entry & ADDRESS);
@@ -199,13 +191,22 @@ impl Cpu {
     }
 }
 
+/// The entry that the MMU finds from a root, if every level lets ring 3 through.
+pub(crate) fn walk<'a>(root: Gpa, address: Gva, table: impl Fn(Gpa) -> &'a Table) -> Option<u64> {
+    let step = |entry: u64, level| {
+        let found = table(Gpa(entry & ADDRESS)).read(address, level);
+        Some(found).filter(|found| found & (PRESENT | USER) == PRESENT | USER)
+    };
+    [3, 2, 1, 0].into_iter().try_fold(root.0, step)
+}
+
 fn word(page: &mut Page, offset: usize) -> &mut [u8; 8] {
     page.bytes[offset & !7..].first_chunk_mut().unwrap()
 }
 
 impl Hardware for Cpu {
     /// Few, so that enclaves take each other's shadows.
-    const SHADOW_SETS: usize = 1;
+    const SHADOWS: u16 = 8;
     type Relax = Wait;
 
     fn interleave() {
@@ -220,8 +221,12 @@ impl Hardware for Cpu {
         self.number
     }
 
-    fn own_pages(&self) -> OwnPages {
+    fn take_pages(&self) -> OwnPages {
         self.own
+    }
+
+    fn top_entries(&self) -> [u64; 2] {
+        [0; 2]
     }
 
     fn address_of(_: &[Table]) -> Gpa {

@@ -1,6 +1,6 @@
 //! A launch, and a guest that makes SVSM calls.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nsgx_abi::address::{EpcPage, Gpa};
 use nsgx_abi::call::{self, Op, Thread, leaf};
@@ -48,15 +48,27 @@ impl Machine {
 
     /// Boots the monitor, and starts every vCPU.
     pub fn launch() -> [Vcpu; CPUS] {
+        Self::launch_with(crate::RAM, BOOT_PAGES, MAX_PAGES)
+    }
+
+    pub(crate) fn cpu(&self, number: u32) -> Cpu {
+        Cpu::new(number, self.world.clone(), self.own)
+    }
+
+    pub(crate) fn memory(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn launch_with(ram: u64, boot_pages: u32, max_pages: u32) -> [Vcpu; CPUS] {
         let (chip, mut secrets) = (Chip::new([7; 32], 0), [0; PAGE_SIZE]);
         let mut psp = nsgx_psp::Launch::start(chip, 0x3_0000, &[9; 32]).unwrap();
         psp.update(0, PageType::Secrets, &mut secrets);
-        let mut world = World::new(psp.finish(None, [0; 32]).unwrap());
+        let mut world = World::new(psp.finish(None, [0; 32]).unwrap(), ram);
 
         let cpus = CPUS.try_into().unwrap();
-        let sizes = Sizes::new(cpus, crate::RAM, BOOT_PAGES, MAX_PAGES);
-        let boot_epc = Span { start: sizes.epc(), size: u64::from(BOOT_PAGES) * PAGE };
-        let own = OwnPages { boot_epc, boot_vmsa: Gpa(HEAP.0 - PAGE), top_entries: [0; 2] };
+        let sizes = Sizes::new(cpus, ram, boot_pages, max_pages);
+        let boot_epc = Span { start: sizes.epc(), size: u64::from(boot_pages) * PAGE };
+        let own = OwnPages { boot_epc, boot_vmsa: Gpa(HEAP.0 - PAGE) };
         let code = Span { start: Gpa(FREE.0 - PAGE), size: PAGE };
         STUB.pages().chain(code.pages()).for_each(|page| _ = world.launch(page));
         boot_epc.pages().for_each(|page| world.launch(page).is_epc = true);
@@ -76,7 +88,7 @@ impl Machine {
         firmware.validated[0] = FIRMWARE;
         let world = Arc::new(Mutex::new(world));
         let launch = Launch {
-            parameters: Parameters { cpus, sizes, memory_end: Gpa(crate::RAM) },
+            parameters: Parameters { cpus, sizes, memory_end: Gpa(ram) },
             firmware: &firmware,
             cpuid: &nsgx_snp_model::cpuid::page(cpus),
             secrets: &mut SecretsPage::read_from_bytes(&secrets).unwrap(),
@@ -87,7 +99,7 @@ impl Machine {
         let machine = Arc::new(Self { monitor, world, own });
 
         let vcpus = [0, 1, 2].map(|number| Vcpu {
-            cpu: Cpu::new(number, machine.world.clone(), machine.own),
+            cpu: machine.cpu(number),
             machine: machine.clone(),
             vmsa: if number == 0 { own.boot_vmsa } else { page(number, 2) },
             calling_area: page(number, 0),

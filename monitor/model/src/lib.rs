@@ -8,6 +8,7 @@ mod enclave;
 mod guest;
 mod memory;
 pub mod mix;
+pub mod sgx;
 pub mod signer;
 
 pub use self::cpu::{Cpu, Step, with_scheduler};

@@ -11,7 +11,7 @@ use nsgx_abi::{PAGE, PAGE_SIZE};
 use nsgx_core::Gone;
 use nsgx_snp_model::rmp::{Access, Entry, Rmp};
 
-/// Two large pages.
+/// What most machines have: two large pages.
 pub const RAM: u64 = 4 << 20;
 /// What the host leaves in a page.
 const JUNK: u8 = 0xa5;
@@ -69,9 +69,9 @@ fn number(page: Gpa) -> usize {
 }
 
 impl World {
-    pub(crate) fn new(psp: nsgx_psp::Guest) -> Self {
+    pub(crate) fn new(psp: nsgx_psp::Guest, ram: u64) -> Self {
         Self {
-            entries: vec![Entry::default(); number(Gpa(RAM))],
+            entries: vec![Entry::default(); number(Gpa(ram))],
             pages: BTreeMap::new(),
             hidden: BTreeMap::new(),
             stale: BTreeSet::new(),
@@ -95,7 +95,7 @@ impl World {
 
     /// As SNP_LAUNCH_UPDATE leaves it. The monitor's own pages are not in the RMP here.
     pub(crate) fn launch(&mut self, address: Gpa) -> &mut Page {
-        if address.0 < RAM {
+        if number(address) < self.entries.len() {
             self.rmp().launch(number(address));
         }
         let page = self.page(address);
@@ -105,7 +105,7 @@ impl World {
 
     /// The rights of a VMPL to a page.
     pub fn rights(&mut self, address: Gpa, vmpl: u8) -> u8 {
-        match address.0 < RAM {
+        match number(address) < self.entries.len() {
             true => self.rmp().entry(number(address)).permissions(vmpl),
             false if vmpl == 0 && self.pages.contains_key(&address.page()) => ALL,
             false => 0,

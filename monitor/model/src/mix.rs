@@ -8,7 +8,6 @@ use nsgx_abi::launch::BASE;
 use nsgx_abi::sgx::enclu;
 use nsgx_abi::snp::svsm::{self, entry};
 use nsgx_abi::{LARGE_PAGE, PAGE};
-use nsgx_core::Hardware;
 
 use crate::{BOOT_PAGES, DATA, Enclave, MAX_PAGES, Machine, OUTSIDE, RAM, Step, Vcpu, World};
 
@@ -48,7 +47,7 @@ fn in_arena(input: &mut Unstructured) -> Result<Gpa> {
 impl Mix {
     /// Mostly a page of the arena, and now and then one that is not the guest's.
     fn page(&self, input: &mut Unstructured) -> Result<Gpa> {
-        let own = self.vcpus[0].cpu.own_pages();
+        let own = self.vcpus[0].cpu.own;
         let others = [own.boot_epc.start, own.boot_vmsa, Gpa(RAM), Gpa(BASE), Gpa(!0).page()];
         if input.ratio(1, 12)? { input.choose(&others).copied() } else { in_arena(input) }
     }

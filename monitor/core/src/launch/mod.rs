@@ -35,7 +35,9 @@ impl<H: Hardware> Monitor<H> {
     pub fn new(cpu: &H, launch: Launch) -> Self {
         let Launch { parameters, firmware, cpuid, secrets, features, offers_sgx } = launch;
         let Parameters { cpus, sizes, memory_end } = parameters;
-        let own = cpu.own_pages();
+        let shadows = Shadows::new(cpu, cpus, sizes.shadow_tables(cpus));
+        let memory = Memory::new(cpu, memory_end, sizes.max_epc_pages, shadows);
+        let own = memory.own_pages();
         let info = Info {
             epc_base: own.boot_epc.start,
             boot_pages: (own.boot_epc.size / PAGE).try_into().unwrap_or(0),
@@ -46,8 +48,6 @@ impl<H: Hardware> Monitor<H> {
             ..Info::default()
         };
         let keys = Keys::new(cpu, &secrets.vmpck[0]);
-        let shadows = Shadows::new(cpu, cpus, sizes.shadow_tables(cpus));
-        let memory = Memory::new(cpu, memory_end, sizes.max_epc_pages, shadows);
 
         let shown = if offers_sgx { cpuid::for_guest(cpuid, &info) } else { Some(*cpuid) };
         let shown = shown.as_ref().unwrap_or_else(|| H::stop(Stop::CpuFeatures));

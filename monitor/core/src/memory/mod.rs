@@ -3,7 +3,10 @@
 mod ownership;
 mod record;
 
+use core::mem::offset_of;
+
 use nsgx_abi::address::Gpa;
+use nsgx_abi::snp::vmsa::Vmsa;
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use nsgx_sgx::NotGuestMemory;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -19,6 +22,22 @@ pub const GUEST_VMPL: u8 = 1;
 /// The bytes from `address` to the end of its page.
 pub fn room(address: Gpa) -> usize {
     PAGE_SIZE.saturating_sub(address.offset())
+}
+
+/// A pinned VMSA of the guest's. All of it can be changed but its VMPL.
+pub struct GuestState<'a, H>(&'a H, Frame<'a, H>);
+
+impl<H: Hardware> GuestState<'_, H> {
+    #[inline(always)]
+    pub fn load(&self, offset: usize) -> Result<u64, Gone> {
+        self.0.load(&self.1, offset)
+    }
+
+    #[inline(always)]
+    pub fn store(&self, offset: usize, value: u64) -> Result<(), Gone> {
+        assert!(offset < PAGE_SIZE && offset / 8 != offset_of!(Vmsa, vmpl) / 8);
+        self.0.store(&self.1, offset, value)
+    }
 }
 
 impl<H: Hardware> Memory<H> {
@@ -37,14 +56,15 @@ impl<H: Hardware> Memory<H> {
     #[inline(always)]
     pub fn with_vmsa<T>(
         &self,
+        cpu: &H,
         page: Gpa,
-        access: impl FnOnce(&Frame<H>) -> Result<T, Gone>,
+        access: impl FnOnce(&GuestState<H>) -> Result<T, Gone>,
     ) -> Result<T, NotGuestMemory> {
         let pin = match page == self.boot_vmsa().address() {
             true => None,
             false => Some(self.pin(page, State::Vmsa).ok_or(NotGuestMemory)?),
         };
-        Ok(access(&pin.as_ref().map_or(self.boot_vmsa(), record::Pin::frame))?)
+        Ok(access(&GuestState(cpu, pin.as_ref().map_or(self.boot_vmsa(), record::Pin::frame)))?)
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::record::{Claim, State};
 use super::{GUEST_VMPL, Memory};
+use crate::shadow::LENT;
 use crate::{Gone, Hardware};
 
 /// Why a page did not change hands.
@@ -144,6 +145,8 @@ impl<H: Hardware> Memory<H> {
     ) -> Result<(), Refusal> {
         let claim = self.take(cpu, small(page), State::Vmsa).map_err(|_| Refusal::Address)?;
         cpu.flush_tlbs();
+        // It may once have been EPC. The SGX machine has unmapped it, but VMPL0 must not rest on that.
+        self.shadows().purge(cpu, LENT);
         let mut vmsa = Vmsa::new_zeroed();
         cpu.read(&claim.frame(), 0, vmsa.as_mut_bytes())?;
         if vmsa.vmpl != GUEST_VMPL || !acceptable(&vmsa) {

@@ -10,9 +10,9 @@ use core::sync::atomic::{AtomicU16, AtomicU64};
 
 use nsgx_abi::PAGE;
 use nsgx_abi::address::{EpcPage, Gpa};
-use nsgx_abi::launch::{BASE, Span};
+use nsgx_abi::launch::{BASE, Span, Stop};
 
-use crate::shadow::Shadows;
+use crate::shadow::{APPLICATION, LENT, Shadows};
 use crate::sync::{Shared, wait_while, zeroed};
 use crate::{Hardware, OwnPages};
 
@@ -59,19 +59,18 @@ impl<H> Frame<'_, H> {
 /// Keeps a page in its state.
 pub struct Pin<'a, H: Hardware>(&'a Entry<H>, Gpa);
 
-/// A page that ring 3 may be given. Before it changes hands, the shadows lose it.
-pub enum Mappable<'a, H> {
-    Guest(Frame<'a, H>),
-    /// The SGX machine's tracking sees to that.
-    Epc(EpcFrame<'a, H>),
-}
+/// A page that ring 3 may be given, and its kind. It is pinned, unless it never changes hands.
+pub struct Mappable<'a, H>(Frame<'a, H>, u64);
 
-pub struct EpcFrame<'a, H>(Frame<'a, H>);
-
-impl<'a, H> EpcFrame<'a, H> {
+impl<'a, H> Mappable<'a, H> {
     #[inline(always)]
     pub fn frame(&self) -> &Frame<'a, H> {
         &self.0
+    }
+
+    /// [`APPLICATION`], [`LENT`], or zero for the boot EPC.
+    pub fn kind(&self) -> u64 {
+        self.1
     }
 }
 
@@ -121,13 +120,13 @@ pub struct Record<H: Hardware> {
     /// The frames behind the EPC's page numbers past the boot pool.
     lent: Box<[AtomicU64]>,
     /// They are here, so that no claim can forget them.
-    pub shadows: Shadows<H>,
+    shadows: Shadows<H>,
 }
 
 impl<H: Hardware> Record<H> {
     /// A record of the pages below `end`. The monitor's own range can never be among them.
     pub fn new(cpu: &H, end: Gpa, max_epc_pages: u32, shadows: Shadows<H>) -> Self {
-        let own = cpu.own_pages();
+        let own = cpu.take_pages();
         let boot_pages = own.boot_epc.size / PAGE;
         Self {
             entries: zeroed::<H, _>(end.0.min(BASE) / PAGE),
@@ -136,6 +135,15 @@ impl<H: Hardware> Record<H> {
             lent: zeroed::<H, _>(u64::from(max_epc_pages).saturating_sub(boot_pages)),
             shadows,
         }
+    }
+
+    pub fn own_pages(&self) -> OwnPages {
+        self.own
+    }
+
+    #[inline(always)]
+    pub fn shadows(&self) -> &Shadows<H> {
+        &self.shadows
     }
 
     fn entries(&self, span: Span) -> Option<&[Entry<H>]> {
@@ -151,7 +159,7 @@ impl<H: Hardware> Record<H> {
 
     /// Never waits, so it may be called with any lock held. A pin must not be kept for long.
     #[inline(always)]
-    pub fn pin(&self, address: Gpa, state: State) -> Option<Pin<'_, H>> {
+    pub(super) fn pin(&self, address: Gpa, state: State) -> Option<Pin<'_, H>> {
         let entry = self.entries.get(usize::try_from(address.0 / PAGE).ok()?)?;
         let add_user =
             |old: u16| (old & (CROWDED | STATE) == state as u16).then(|| old.wrapping_add(USER));
@@ -161,20 +169,20 @@ impl<H: Hardware> Record<H> {
 
     /// The VMSA that is not in guest memory, and so never changes hands.
     #[inline(always)]
-    pub fn boot_vmsa(&self) -> Frame<'_, H> {
+    pub(super) fn boot_vmsa(&self) -> Frame<'_, H> {
         Frame::at(self.own.boot_vmsa)
     }
 
     /// Runs `map`, which may put a page of the guest's into a shadow.
-    pub fn shadowing(&self, page: Gpa, map: impl FnOnce(Mappable<H>)) -> Option<()> {
+    pub fn shadowing(&self, page: Gpa, map: impl FnOnce(&Mappable<H>)) -> Option<()> {
         let pin = self.pin(page, State::Guest)?;
         pin.0.fetch_or(SHADOWED, SeqCst);
-        map(Mappable::Guest(pin.frame()));
+        map(&Mappable(pin.frame(), APPLICATION));
         Some(())
     }
 
     /// Claims all of `span` if it is in `state`. On return no CPU at VMPL0 can reach it.
-    pub fn claim(&self, cpu: &H, span: Span, state: State) -> Option<Claim<'_, H>> {
+    pub(super) fn claim(&self, cpu: &H, span: Span, state: State) -> Option<Claim<'_, H>> {
         let change = |entry: &Entry<H>, from: State, to: State| {
             let step = |old: u16| (old & STATE == from as u16).then_some(old & !STATE | to as u16);
             entry.fetch_update(SeqCst, SeqCst, step).is_ok()
@@ -194,7 +202,7 @@ impl<H: Hardware> Record<H> {
             shadowed |= entry.load(SeqCst) & SHADOWED != 0;
         }
         if shadowed {
-            self.shadows.drop_guest_pages(cpu);
+            self.shadows.purge(cpu, APPLICATION);
         }
         Some(Claim(entries, span))
     }
@@ -204,26 +212,33 @@ impl<H: Hardware> Record<H> {
         &self.lent[page.index().wrapping_sub(self.boot_pages)]
     }
 
-    /// The SGX machine knows which pages exist and are backed. Asking for another is a panic.
+    /// Runs `access` on a page of the EPC. The SGX machine knows which exist and are backed, and
+    /// asking for another is a panic.
     #[inline(always)]
-    pub fn epc(&self, page: EpcPage) -> EpcFrame<'_, H> {
-        EpcFrame(Frame::at(match page.index() < self.boot_pages {
-            true => {
-                Gpa(self.own.boot_epc.start.0.wrapping_add(u64::from(page.0).wrapping_mul(PAGE)))
-            }
-            false => backing(self.slot(page).load(Acquire)),
-        }))
+    pub fn with_epc(&self, page: EpcPage, access: impl FnOnce(&Mappable<H>)) {
+        if page.index() < self.boot_pages {
+            let offset = u64::from(page.0).wrapping_mul(PAGE);
+            access(&Mappable(Frame::at(Gpa(self.own.boot_epc.start.0.wrapping_add(offset))), 0));
+        } else {
+            access(&Mappable(self.pin_lent(page).frame(), LENT));
+        }
+    }
+
+    #[cold]
+    fn pin_lent(&self, page: EpcPage) -> Pin<'_, H> {
+        let pin = self.pin(backing(self.slot(page).load(Acquire)), State::Epc);
+        pin.unwrap_or_else(|| H::stop(Stop::Bug))
     }
 
     /// Makes a claimed page the EPC's, behind an empty slot.
-    pub fn back(&self, page: EpcPage, claim: Claim<'_, H>) {
+    pub(super) fn back(&self, page: EpcPage, claim: Claim<'_, H>) {
         let frame = claim.1.start;
         claim.settle(State::Epc);
         self.slot(page).store(frame.0 | BACKED, Release);
     }
 
     /// Empties a slot, and returns the address of the page that was behind it.
-    pub fn unback(&self, page: EpcPage) -> Gpa {
+    pub(super) fn unback(&self, page: EpcPage) -> Gpa {
         backing(self.slot(page).swap(0, AcqRel))
     }
 }

@@ -19,11 +19,11 @@ use nsgx_sgx::{Rights, Trap};
 
 pub use self::presence::Presence;
 use self::presence::Presences;
-use self::table::{APPLICATION, TableId, Tables};
-pub use self::table::{Table, UserRoot};
+pub use self::table::{APPLICATION, LENT, Table, UserRoot};
+use self::table::{Tables, Tree};
 use crate::Hardware;
 use crate::memory::Mappable;
-use crate::sync::{Lock, Shared, lock};
+use crate::sync::Shared;
 
 const WAYS: usize = 8;
 /// When the pool runs dry, shadows are emptied until it has this many tables.
@@ -36,20 +36,20 @@ const NUMBER_SHIFT: u32 = WRITABLE.ilog2() + 1;
 
 struct Shadow<H: Hardware> {
     number: u16,
-    root: TableId,
-    /// The owner, or zero. This and the next two change only under the lock.
+    /// The owner, or zero. This and the next three change only under the lock of the tree.
     enclave: Shared<H, AtomicU64>,
     space: Shared<H, AtomicU64>,
-    /// Rises whenever translations are withdrawn or the owner changes.
+    /// The highest [`Thread::generation`] whose flush is done.
+    generation: Shared<H, AtomicU64>,
+    /// Rises whenever translations are withdrawn, and after the shadow has lost its owner.
     epoch: Shared<H, AtomicU64>,
-    state: Lock<H, State>,
     /// For [`Lease::recall`]. Written under the lock, and emptied when the epoch rises.
     recent: [AtomicU64; RECENT],
 }
 
 impl<H: Hardware> Shadow<H> {
     fn is_for(&self, enclave: u64, thread: &Thread) -> bool {
-        self.enclave.load(Relaxed) == enclave && self.space.load(Relaxed) == thread.space
+        self.enclave.load(SeqCst) == enclave && self.space.load(SeqCst) == thread.space
     }
 
     /// Ends every lease. The lock must be held.
@@ -63,13 +63,6 @@ impl<H: Hardware> Shadow<H> {
         let hash = (address.0 / PAGE).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         &self.recent[(hash >> const { 64 - RECENT.ilog2() }) as usize]
     }
-}
-
-#[derive(Default)]
-struct State {
-    /// The highest [`Thread::generation`] seen.
-    generation: u64,
-    has_guest_pages: bool,
 }
 
 /// A thread's hold on a shadow, good for one epoch. What a thread has read from the application's
@@ -92,12 +85,8 @@ impl<H: Hardware> Lease<'_, H> {
         self.shadow.epoch.load(SeqCst) == self.epoch
     }
 
-    pub fn remember(self, address: Gva, page: EpcPage, writable: bool) {
-        let _state = self.shadow.state.lock();
-        if self.holds() && address.0 < USER_END {
-            let low = (u64::from(page.0) % WRITABLE) | if writable { WRITABLE } else { 0 };
-            self.shadow.recent(address).store((address.0 / PAGE) << NUMBER_SHIFT | low, SeqCst);
-        }
+    pub fn number(self) -> u16 {
+        self.shadow.number
     }
 
     pub fn recall(self, address: Gva) -> Option<(EpcPage, bool)> {
@@ -108,63 +97,46 @@ impl<H: Hardware> Lease<'_, H> {
     }
 }
 
-/// The lease has lapsed, and ring 3 did not run.
-pub struct Lapsed;
-
 pub struct Shadows<H: Hardware> {
-    pub presences: Presences<H>,
     shadows: Vec<Shadow<H>>,
     tables: Tables<H>,
-    pool: Lock<H, Vec<TableId>>,
     clock: AtomicUsize,
 }
 
 impl<H: Hardware> Shadows<H> {
-    const COUNT: usize = H::SHADOW_SETS * WAYS;
-
     pub fn new(cpu: &H, cpus: u32, tables: u64) -> Self {
-        let (tables, mut ids) = Tables::new(cpu, tables, Self::COUNT);
-        let shadows = ids.by_ref().take(Self::COUNT).zip(0..).map(|(root, number)| Shadow {
+        let shadows = (0..H::SHADOWS).map(|number| Shadow {
             number,
-            root,
             enclave: Shared::default(),
             space: Shared::default(),
+            generation: Shared::default(),
             epoch: Shared::default(),
-            state: Shared::default(),
             recent: [const { AtomicU64::new(0) }; _],
         });
-        Self {
-            presences: Presences::new(cpus),
-            shadows: shadows.collect(),
-            tables,
-            pool: lock(ids.collect()),
-            clock: AtomicUsize::new(0),
-        }
+        let tables = Tables::new(cpu, cpus, tables);
+        Self { shadows: shadows.collect(), tables, clock: AtomicUsize::new(0) }
     }
 
-    /// Runs ring 3 under a shadow, as [`Hardware::run_user`] does.
     #[inline(always)]
-    pub fn run(
-        &self,
-        cpu: &H,
-        presence: &Presence<H>,
-        lease: Lease<H>,
-        registers: &mut Registers,
-    ) -> Result<Option<Trap>, Lapsed> {
-        let root = self.tables.root(lease.shadow.root);
-        // Either this sees a new epoch, or whoever raised it sees this CPU and waits for it.
-        presence.inside(lease.shadow.number, || {
-            lease.holds().then(|| cpu.run_user(registers, &root)).ok_or(Lapsed)
-        })
+    pub fn presences(&self) -> &Presences<H> {
+        self.tables.presences()
     }
 
-    pub fn faults(&self) -> u64 {
-        self.presences.faults()
+    pub fn tables(&self) -> &[Table] {
+        self.tables.all()
+    }
+
+    /// Runs ring 3 under a shadow, as [`Hardware::run_user`] does, unless the lease has lapsed.
+    #[inline(always)]
+    pub fn run(&self, cpu: &H, lease: Lease<H>, registers: &mut Registers) -> Option<Option<Trap>> {
+        // Either this sees a new epoch, or whoever raised it sees this CPU and waits for it.
+        self.tables.run(cpu, lease.number(), registers, || lease.holds())
     }
 
     #[expect(clippy::arithmetic_side_effects, clippy::indexing_slicing, reason = "a remainder")]
     fn set(&self, enclave: u64) -> &[Shadow<H>; WAYS] {
-        &self.shadows.as_chunks().0[usize::from(enclave.to_le_bytes()[0]) % H::SHADOW_SETS]
+        let sets = usize::from(H::SHADOWS) / WAYS;
+        &self.shadows.as_chunks().0[usize::from(enclave.to_le_bytes()[0]) % sets]
     }
 
     /// Picks each of `shadows`, which is not empty, in turn.
@@ -174,12 +146,14 @@ impl<H: Hardware> Shadows<H> {
     }
 
     /// Finds or makes the shadow for a thread, and does the flush that its entry asks for.
-    #[inline]
+    #[inline(always)]
     pub fn lease(&self, cpu: &H, enclave: u64, thread: &Thread) -> Lease<'_, H> {
-        if let Some(shadow) = self.set(enclave).iter().find(|it| it.is_for(enclave, thread)) {
-            let state = shadow.state.lock();
-            if shadow.is_for(enclave, thread) && thread.generation <= state.generation {
-                return Lease { shadow, epoch: shadow.epoch.load(SeqCst) };
+        for shadow in self.set(enclave) {
+            // The epoch first: if the owner goes after this has seen it, the lease lapses.
+            let lease = Lease { shadow, epoch: shadow.epoch.load(SeqCst) };
+            if shadow.is_for(enclave, thread) && thread.generation <= shadow.generation.load(SeqCst)
+            {
+                return lease;
             }
         }
         self.lease_anew(cpu, enclave, thread)
@@ -193,84 +167,81 @@ impl<H: Hardware> Shadows<H> {
         let shadow = found
             .or_else(|| set.iter().find(|shadow| shadow.enclave.load(Relaxed) == 0))
             .unwrap_or_else(|| self.victim(set));
-        let mut state = shadow.state.lock();
+        let mut tree = self.tables.lock(shadow.number);
         if !is_ours(shadow) {
-            self.evict(cpu, shadow, &mut state);
-            shadow.enclave.store(enclave, SeqCst);
+            Self::evict(cpu, shadow, &mut tree);
+            shadow.generation.store(thread.generation, SeqCst);
             shadow.space.store(thread.space, SeqCst);
-            state.generation = thread.generation;
+            shadow.enclave.store(enclave, SeqCst);
             // Two threads may have raced to make it. A deferred flush would reach only one twin.
             if set.iter().any(|other| other.number != shadow.number && is_ours(other)) {
                 let lapsed = Lease { shadow, epoch: shadow.epoch.load(SeqCst) };
-                self.evict(cpu, shadow, &mut state);
+                Self::evict(cpu, shadow, &mut tree);
                 return lapsed;
             }
-        } else if thread.generation > state.generation {
-            state.generation = thread.generation;
-            self.withdraw(cpu, shadow, thread.flush_start.0..thread.flush_end.0, 0);
+        } else if thread.generation > shadow.generation.load(SeqCst) {
+            Self::withdraw(cpu, shadow, &tree, thread.flush_start.0..thread.flush_end.0);
+            shadow.generation.store(thread.generation, SeqCst);
         }
         Lease { shadow, epoch: shadow.epoch.load(SeqCst) }
     }
 
-    /// Drops the pages in `range` that have `flags`, from a locked shadow and from every TLB.
-    fn withdraw(&self, cpu: &H, shadow: &Shadow<H>, range: Range<u64>, flags: u64) {
+    /// Drops the pages in `range` from a shadow and from every TLB.
+    fn withdraw(cpu: &H, shadow: &Shadow<H>, tree: &Tree<H>, range: Range<u64>) {
         shadow.next_epoch();
-        self.tables.unmap(shadow.root, range, flags);
-        self.presences.shoot_down(cpu, shadow.number);
+        tree.unmap(range, 0);
+        tree.shoot_down(cpu);
     }
 
     /// Leaves a shadow empty and without an owner.
-    fn evict(&self, cpu: &H, shadow: &Shadow<H>, state: &mut State) {
-        shadow.next_epoch();
-        self.presences.shoot_down(cpu, shadow.number);
-        self.tables.dismantle(shadow.root, |table| self.pool.lock().push(table));
+    fn evict(cpu: &H, shadow: &Shadow<H>, tree: &mut Tree<H>) {
+        // While it has pages it keeps its owner, or `unmap` would pass it by.
+        tree.dismantle(cpu);
         shadow.enclave.store(0, SeqCst);
-        *state = State::default();
+        shadow.next_epoch();
+        tree.shoot_down(cpu);
     }
 
     /// Adds a translation, unless the lease has lapsed or tables have to be found first.
     pub fn map(&self, cpu: &H, lease: Lease<H>, address: Gva, page: &Mappable<H>, rights: Rights) {
-        let mut state = lease.shadow.state.lock();
-        if !lease.holds() {
-            return;
-        }
-        state.has_guest_pages |= matches!(page, Mappable::Guest(_));
-        if !self.tables.map(lease.shadow.root, address, page, rights, || self.pool.lock().pop()) {
-            drop(state);
-            while self.pool.lock().len() < RESERVE {
+        let mut tree = self.tables.lock(lease.number());
+        if lease.holds() && !tree.map(address, page, rights) {
+            drop(tree);
+            while self.tables.spare() < RESERVE {
                 let victim = self.victim(&self.shadows);
-                self.evict(cpu, victim, &mut victim.state.lock());
+                Self::evict(cpu, victim, &mut self.tables.lock(victim.number));
             }
+        }
+    }
+
+    /// Notes a page for [`Lease::recall`].
+    pub fn remember(&self, lease: Lease<H>, address: Gva, page: EpcPage, writable: bool) {
+        let _tree = self.tables.lock(lease.number());
+        if lease.holds() && address.0 < USER_END {
+            let low = (u64::from(page.0) % WRITABLE) | if writable { WRITABLE } else { 0 };
+            lease.shadow.recent(address).store((address.0 / PAGE) << NUMBER_SHIFT | low, SeqCst);
         }
     }
 
     /// Drops an EPC page from an enclave's shadows. SGX's tracking rules see to the TLBs.
     pub fn unmap(&self, enclave: u64, address: Gva) {
+        let page = address.page().0;
         for shadow in self.set(enclave).iter().filter(|s| s.enclave.load(SeqCst) == enclave) {
-            let _state = shadow.state.lock();
-            self.tables.unmap(
-                shadow.root,
-                address.page().0..address.page().0.saturating_add(PAGE),
-                0,
-            );
+            self.tables.lock(shadow.number).unmap(page..page.saturating_add(PAGE), 0);
         }
     }
 
     /// Drops a range of an address space from its shadow and from every TLB.
     pub fn flush(&self, cpu: &H, space: u64, range: Range<u64>) {
         for shadow in self.shadows.iter().filter(|shadow| shadow.space.load(SeqCst) == space) {
-            let _state = shadow.state.lock();
-            self.withdraw(cpu, shadow, range.clone(), 0);
+            Self::withdraw(cpu, shadow, &self.tables.lock(shadow.number), range.clone());
         }
     }
 
-    /// Drops every page of the guest's from every shadow and TLB, before one changes hands.
-    pub fn drop_guest_pages(&self, cpu: &H) {
+    /// Drops every page of a kind from every shadow and TLB, before one changes hands.
+    pub fn purge(&self, cpu: &H, kind: u64) {
         for shadow in &self.shadows {
-            let mut state = shadow.state.lock();
-            if core::mem::take(&mut state.has_guest_pages) {
-                self.withdraw(cpu, shadow, 0..USER_END, APPLICATION);
-            }
+            self.tables.lock(shadow.number).purge(cpu, kind, || shadow.next_epoch());
         }
     }
 }

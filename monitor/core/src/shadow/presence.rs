@@ -38,7 +38,7 @@ impl<H: Hardware> Presence<H> {
     /// Runs `run`, during which this CPU's TLB may hold entries of a shadow. It must take no lock,
     /// and load CR3 on its way into ring 3 and on its way out.
     #[inline(always)]
-    pub fn inside<T>(&self, shadow: u16, run: impl FnOnce() -> T) -> T {
+    pub(super) fn inside<T>(&self, shadow: u16, run: impl FnOnce() -> T) -> T {
         let stay = &self.stay;
         let count = (stay.load(Relaxed) | SHADOW).wrapping_add(1);
         stay.store(count | (u64::from(shadow) + 1), SeqCst);

@@ -12,9 +12,9 @@ use nsgx_abi::snp::svsm::{CORE_PROTOCOL, result};
 use nsgx_abi::snp::vmsa::{EFER_SVME, EXIT_VMGEXIT, Vmsa, features};
 use nsgx_sgx::NotGuestMemory;
 
-use crate::memory::Refusal;
+use crate::memory::{GuestState, Refusal};
 use crate::sync::{Lock, lock};
-use crate::{Frame, Gone, Hardware, Monitor};
+use crate::{Gone, Hardware, Monitor};
 
 /// The SEV features of every VMSA of the guest's.
 pub const GUEST_FEATURES: u64 = features::SNP;
@@ -92,22 +92,22 @@ impl<H: Hardware> Monitor<H> {
     fn answer(&self, cpu: &H, vcpu: Vcpu, thread: &mut Thread) -> Result<(), NotGuestMemory> {
         const EFER: usize = offset_of!(Vmsa, efer);
         let memory = &self.memory;
-        let request = memory.with_vmsa(vcpu.vmsa, |vmsa| {
+        let request = memory.with_vmsa(cpu, vcpu.vmsa, |vmsa| {
             // While SVME is clear the host can't run the vCPU, so all that is read is of one call.
-            let efer = cpu.load(vmsa, EFER)?;
-            cpu.store(vmsa, EFER, efer & !EFER_SVME)?;
+            let efer = vmsa.load(EFER)?;
+            vmsa.store(EFER, efer & !EFER_SVME)?;
             let pending = memory.with_page(vcpu.calling_area, |area| cpu.load(area, 0));
             if !pending.is_ok_and(|word| word & 0xff == 1)
-                || cpu.load(vmsa, offset_of!(Vmsa, guest_exit_code))? != EXIT_VMGEXIT
+                || vmsa.load(offset_of!(Vmsa, guest_exit_code))? != EXIT_VMGEXIT
             {
-                return set_runnable(cpu, vmsa).map(|()| None);
+                return set_runnable(vmsa).map(|()| None);
             }
             let arguments = Arguments {
-                rcx: cpu.load(vmsa, offset_of!(Vmsa, rcx))?,
-                rdx: cpu.load(vmsa, offset_of!(Vmsa, rdx))?,
-                r8: cpu.load(vmsa, offset_of!(Vmsa, r8))?,
+                rcx: vmsa.load(offset_of!(Vmsa, rcx))?,
+                rdx: vmsa.load(offset_of!(Vmsa, rdx))?,
+                r8: vmsa.load(offset_of!(Vmsa, r8))?,
             };
-            Ok(Some((cpu.load(vmsa, offset_of!(Vmsa, rax))?, arguments)))
+            Ok(Some((vmsa.load(offset_of!(Vmsa, rax))?, arguments)))
         })?;
         let Some((rax, mut arguments)) = request else { return Ok(()) };
         let [number, protocol]: [u32; 2] = zerocopy::transmute!(rax);
@@ -123,16 +123,16 @@ impl<H: Hardware> Monitor<H> {
 
         // The call may have invalidated its own calling area; the vCPU runs again all the same.
         let _ = memory.with_page(vcpu.calling_area, |area| cpu.write(area, 0, &[0]));
-        memory.with_vmsa(vcpu.vmsa, |vmsa| {
-            cpu.store(vmsa, offset_of!(Vmsa, rax), code.into())?;
-            cpu.store(vmsa, offset_of!(Vmsa, rcx), arguments.rcx)?;
-            set_runnable(cpu, vmsa)
+        memory.with_vmsa(cpu, vcpu.vmsa, |vmsa| {
+            vmsa.store(offset_of!(Vmsa, rax), code.into())?;
+            vmsa.store(offset_of!(Vmsa, rcx), arguments.rcx)?;
+            set_runnable(vmsa)
         })
     }
 }
 
 #[inline(always)]
-fn set_runnable<H: Hardware>(cpu: &H, vmsa: &Frame<H>) -> Result<(), Gone> {
-    let efer = cpu.load(vmsa, offset_of!(Vmsa, efer))?;
-    cpu.store(vmsa, offset_of!(Vmsa, efer), efer | EFER_SVME)
+fn set_runnable<H: Hardware>(vmsa: &GuestState<H>) -> Result<(), Gone> {
+    let efer = vmsa.load(offset_of!(Vmsa, efer))?;
+    vmsa.store(offset_of!(Vmsa, efer), efer | EFER_SVME)
 }

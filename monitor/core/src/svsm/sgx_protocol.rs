@@ -24,7 +24,7 @@ pub(super) fn call<H: Hardware>(
         call::ENCLS => encls(monitor, cpu, arguments),
         call::ENTER => enter(monitor, cpu, aligned(arguments.rcx, 8)?, thread),
         call::FLUSH => {
-            monitor.memory.shadows.flush(cpu, arguments.rcx, arguments.rdx..arguments.r8);
+            monitor.memory.shadows().flush(cpu, arguments.rcx, arguments.rdx..arguments.r8);
             Ok(())
         }
         call::QUOTE => quote(monitor, cpu, aligned(arguments.rcx, 8)?, aligned(arguments.rdx, 8)?),
@@ -36,7 +36,7 @@ pub(super) fn call<H: Hardware>(
 fn info<H: Hardware>(monitor: &Monitor<H>, cpu: &H, address: Gpa) -> Result<(), Failure> {
     let info = Info {
         valid_pages: monitor.sgx.valid_pages(),
-        shadow_faults: monitor.memory.shadows.faults(),
+        shadow_faults: monitor.memory.shadows().presences().faults(),
         ..monitor.info
     };
     Ok(monitor.memory.write(cpu, address, &info)?)

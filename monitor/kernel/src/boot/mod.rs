@@ -7,10 +7,10 @@ mod launch_pages;
 mod smp;
 
 use alloc::boxed::Box;
-use core::arch::{asm, global_asm};
+use core::arch::global_asm;
 
 use nsgx_abi::PAGE;
-use nsgx_abi::launch::{self, Firmware, HEAP, MONITOR_FEATURES, Span, Stop};
+use nsgx_abi::launch::{self, Firmware, MONITOR_FEATURES, Span, Stop};
 use nsgx_abi::snp::cpuid::CpuidPage;
 use nsgx_abi::snp::vmsa::{Vmsa, features};
 use nsgx_abi::snp::{C_BIT, MSR_SEV_STATUS, ghcb};
@@ -26,7 +26,7 @@ use crate::cpu::{self, Cpu, Seat};
 use crate::host::{self, Host, SharedPage, required};
 use crate::layout::physical;
 use crate::memory::paging::Table;
-use crate::memory::{heap, rmp};
+use crate::memory::rmp;
 
 /// SEV and SEV-ES, then the features.
 const SEV_STATUS: u64 = 3 | MONITOR_FEATURES << 2;
@@ -37,8 +37,10 @@ global_asm!(
     shared = const launch::SHARED.0,
     c_bit = const C_BIT,
     cr0 = const cpu::CR0,
+    cr4 = const cpu::CR4,
     efer = const cpu::EFER,
     start = sym first_stage,
+    second_stage = sym second_stage,
 );
 
 struct Handover {
@@ -48,12 +50,26 @@ struct Handover {
     sev_features: u64,
 }
 
-/// Runs on the stub's page table and stack, and makes better ones.
+#[expect(improper_ctypes, reason = "the assembly only passes the box on")]
+unsafe extern "C" {
+    fn leave_stub(handover: Box<Handover>, root: u64, stack: u64) -> !;
+}
+
+/// Runs on the stub's page table and stack, and leaves them for better ones.
 ///
 /// # Safety
 ///
 /// Only the stub may call it.
 unsafe extern "C" fn first_stage() -> ! {
+    let handover = prepare();
+    let (root, stack) = (physical(handover.root).0 | C_BIT, handover.seat.stack_top());
+    // SAFETY: the new table maps the program and the heap where they were, and the new stack.
+    // `cpuid::missing` has seen the features that CR4 turns on. The old stack is never used again.
+    unsafe { leave_stub(Box::new(handover), root, stack) }
+}
+
+/// Checks the host and the launch, and makes the heap and the monitor's page table.
+fn prepare() -> Handover {
     // SAFETY: reading the MSR has no effect, and the host can't intercept it.
     let status = unsafe { Msr::new(MSR_SEV_STATUS).read() };
     // Debug swap only keeps the debug registers in the VMSA, and some hosts always turn it on.
@@ -72,59 +88,37 @@ unsafe extern "C" fn first_stage() -> ! {
         stop(Stop::CpuFeatures);
     }
 
-    let own = Span { start: HEAP, size: parameters.sizes.end().0 - HEAP.0 };
-    required(host.make_private(own));
-    // SAFETY: this runs once, and nothing else uses the monitor's range past the shared pages.
-    unsafe {
-        rmp::validate_own(own);
-        heap::init(Span { start: HEAP, size: parameters.sizes.epc().0 - HEAP.0 });
-    }
-
+    rmp::claim_own(&host, &parameters.sizes);
     let root = address_space::build(&parameters);
-    // SAFETY: this is the boot CPU, and it loads the root next.
-    let seat = unsafe { Seat::new(root, 0) };
-    let handover = Handover { parameters, root, sev_features: status >> 2, seat };
-    // SAFETY: the new table maps the program and the heap where they were, and the new stack.
-    // `cpuid::missing` has seen the features that CR4 turns on. The old stack is never used again.
-    unsafe {
-        asm!(
-            "mov cr3, {root}",
-            "mov cr4, {cr4}",
-            "mov rsp, {stack}",
-            "call {second_stage}",
-            root = in(reg) physical(root).0 | C_BIT,
-            cr4 = in(reg) cpu::CR4,
-            stack = in(reg) handover.seat.stack_top,
-            second_stage = sym second_stage,
-            in("rdi") Box::into_raw(Box::new(handover)),
-            options(noreturn),
-        )
-    }
+    Handover { parameters, root, sev_features: status >> 2, seat: Seat::new(root, 0) }
 }
 
 /// # Safety
 ///
-/// Only the first stage may call it.
+/// Only `leave_stub` may call it.
 unsafe extern "C" fn second_stage(handover: Box<Handover>) -> ! {
-    let Handover { parameters, root, seat, sev_features } = *handover;
-    let Parameters { cpus, sizes, .. } = parameters;
+    let Handover { parameters, seat, sev_features, .. } = *handover;
+    let sizes = parameters.sizes;
     let boot_epc = Span { start: sizes.epc(), size: u64::from(sizes.boot_epc_pages) * PAGE };
-    // SAFETY: the VMSA is not VMPL0's, and its page is leaked. The boot EPC is validated, and lies
-    // past the heap. The first stage has loaded the root, which maps the seat.
-    let cpu = unsafe {
-        let boot_vmsa = rmp::new_vmsa(&Vmsa::after_reset(GUEST_VMPL, GUEST_FEATURES));
-        Cpu::start(seat, OwnPages { boot_epc, boot_vmsa, top_entries: root.top_entries() })
-    };
-    let monitor = Box::leak(Box::new(assemble(&cpu, parameters)));
-    // SAFETY: this is the boot CPU.
-    unsafe { smp::start_all(monitor, &cpu, root, cpus, sev_features) };
+    // SAFETY: the VMSA is not VMPL0's.
+    let boot_vmsa = unsafe { rmp::new_vmsa(&Vmsa::after_reset(GUEST_VMPL, GUEST_FEATURES)) };
+    // SAFETY: its page is leaked. The boot EPC is validated, and lies past the heap. The first
+    // stage has loaded the seat's root.
+    let cpu = unsafe { Cpu::start(seat, OwnPages { boot_epc, boot_vmsa }) };
+    start_guest(&cpu, parameters, sev_features)
+}
+
+fn start_guest(cpu: &Cpu, parameters: Parameters, sev_features: u64) -> ! {
+    let monitor = Box::leak(Box::new(assemble(cpu, parameters)));
+    let Parameters { cpus, sizes, .. } = parameters;
+    smp::start_all(monitor, cpu, cpus, sev_features);
 
     let (boot_pages, max_pages) = (sizes.boot_epc_pages, sizes.max_epc_pages);
-    log!("{cpus} CPUs; {boot_pages} EPC pages at {:#x}, up to {max_pages}", boot_epc.start.0);
+    log!("{cpus} CPUs; {boot_pages} EPC pages at {:#x}, up to {max_pages}", sizes.epc().0);
     let vmsa = cpu.own_pages().boot_vmsa;
     log!("starting the guest, whose first VMSA is at {:#x}", vmsa.0);
     required(cpu.host.set_vmsa(ghcb::ap::CREATE_ON_INIT, 0, GUEST_VMPL, vmsa, GUEST_FEATURES));
-    crate::serve(monitor, &cpu)
+    crate::serve(monitor, cpu)
 }
 
 /// Builds the monitor's state, and the guest's first pages.

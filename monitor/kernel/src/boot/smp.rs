@@ -14,7 +14,6 @@ use crate::Monitor;
 use crate::cpu::{self, Cpu, Seat};
 use crate::host::required;
 use crate::layout::physical;
-use crate::memory::paging::Table;
 use crate::memory::rmp;
 
 const EFER_LMA: u64 = 1 << 10;
@@ -27,21 +26,12 @@ struct Ticket {
     seat: Mutex<Option<Seat>>,
 }
 
-/// # Safety
-///
-/// `cpu` is the boot CPU, which runs under `root` with these SEV features.
-pub unsafe fn start_all(
-    monitor: &'static Monitor,
-    cpu: &Cpu,
-    root: &'static Table,
-    cpus: u32,
-    features: u64,
-) {
+/// A second call is a panic, since each seat exists once.
+pub fn start_all(monitor: &'static Monitor, cpu: &Cpu, cpus: u32, features: u64) {
     for number in 1..cpus {
-        // SAFETY: by the caller's promise.
-        let seat = unsafe { Seat::new(root, number) };
+        let seat = Seat::new(cpu.root(), number);
         // As after a call.
-        let rsp = seat.stack_top - 8;
+        let rsp = seat.stack_top() - 8;
         let ticket: &Ticket = Box::leak(Box::new(Ticket {
             monitor,
             own_pages: cpu.own_pages(),
@@ -52,7 +42,7 @@ pub unsafe fn start_all(
             ss: Segment::new(cpu::KERNEL_DATA, 0xc93, u32::MAX),
             idtr: Segment::default(),
             cr0: cpu::CR0,
-            cr3: physical(root).0 | C_BIT,
+            cr3: physical(cpu.root()).0 | C_BIT,
             cr4: cpu::CR4,
             efer: cpu::EFER | EFER_LMA,
             rip: start as *const () as u64,

@@ -66,3 +66,11 @@ stub_image:
 boot_stack_top:
 
 .text
+// (handover: rdi, root: rsi, stack: rdx)
+.global leave_stub
+leave_stub:
+    mov cr3, rsi
+    mov eax, {cr4}
+    mov cr4, rax
+    mov rsp, rdx
+    call {second_stage}

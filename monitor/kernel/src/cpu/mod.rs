@@ -8,9 +8,8 @@ mod traps;
 mod vectors;
 
 use nsgx_abi::PAGE;
-use nsgx_abi::address::Gpa;
 use nsgx_abi::call::Registers;
-use nsgx_core::OwnPages;
+use nsgx_core::{OwnPages, UserRoot};
 use nsgx_sgx::Trap;
 
 use self::predictor::Predictor;
@@ -34,38 +33,33 @@ const STACK_PAGES: u64 = 16;
 
 /// The stack and entry area of a CPU that has not started yet.
 pub struct Seat {
-    pub number: u32,
-    pub stack_top: u64,
+    number: u32,
+    root: &'static Table,
     entry: EntryArea,
 }
 
 impl Seat {
     /// Maps the areas of a CPU into the monitor's page table. Panics if they exist already.
-    ///
-    /// # Safety
-    ///
-    /// Only the boot CPU may call this, with the root that the other will run under.
+    pub fn new(root: &'static Table, number: u32) -> Self {
+        let seat = Self { number, root, entry: EntryArea::new(root, number) };
+        root.map_stack(seat.stack_top(), STACK_PAGES);
+        seat
+    }
+
     #[expect(clippy::arithmetic_side_effects, reason = "only at boot")]
-    pub unsafe fn new(root: &'static Table, number: u32) -> Self {
-        let stack_top = STACKS + (u64::from(number) + 1) * 2 * STACK_PAGES * PAGE;
-        // SAFETY: by the caller's promise, and the layout keeps these addresses for this CPU.
-        let entry = unsafe {
-            root.map_stack(stack_top, STACK_PAGES);
-            EntryArea::new(root, number)
-        };
-        Self { number, stack_top, entry }
+    pub fn stack_top(&self) -> u64 {
+        STACKS + (u64::from(self.number) + 1) * 2 * STACK_PAGES * PAGE
     }
 }
 
 /// The CPU that this code runs on. It is not `Sync`, and the monitor has no threads to send it to.
 pub struct Cpu {
-    pub number: u32,
     pub host: Host,
     pub apic: Apic,
     pub vectors: Vectors,
     pub predictor: Predictor,
     own_pages: OwnPages,
-    entry: EntryArea,
+    seat: Seat,
 }
 
 impl Cpu {
@@ -78,16 +72,17 @@ impl Cpu {
         // SAFETY: there is one seat for each entry area, and this uses it up.
         unsafe { seat.entry.load() };
         let host = Host::connect(seat.number);
-        let apic = Apic::start(&host, seat.number);
-        Self {
-            number: seat.number,
-            host,
-            apic,
-            vectors: Vectors::default(),
-            predictor: Predictor::default(),
-            own_pages,
-            entry: seat.entry,
-        }
+        let (apic, (vectors, predictor)) = (Apic::start(&host, seat.number), Default::default());
+        Self { host, apic, vectors, predictor, own_pages, seat }
+    }
+
+    #[inline(always)]
+    pub fn number(&self) -> u32 {
+        self.seat.number
+    }
+
+    pub fn root(&self) -> &'static Table {
+        self.seat.root
     }
 
     pub fn own_pages(&self) -> OwnPages {
@@ -95,13 +90,10 @@ impl Cpu {
     }
 
     /// Runs ring 3 until it traps. Returns nothing if only the doorbell ended that.
-    ///
-    /// # Safety
-    ///
-    /// `root` must map the monitor's two top slots, and give ring 3 nothing that Rust relies on.
     #[inline(always)]
-    pub unsafe fn run(&self, registers: &mut Registers, root: Gpa) -> Option<Trap> {
-        // SAFETY: `start` loaded the area on this CPU.
-        unsafe { self.entry.run(registers, root) }
+    pub fn run(&self, registers: &mut Registers, root: &UserRoot<Self>) -> Option<Trap> {
+        // SAFETY: `start` loaded the area on this CPU. A `UserRoot` has this type's top entries,
+        // and gives ring 3 only the EPC and guest memory, to which no reference points.
+        unsafe { self.seat.entry.run(registers, root.address()) }.decode()
     }
 }

@@ -61,9 +61,26 @@ global_asm!(
 );
 
 #[repr(C)]
-struct RawTrap {
+pub struct RawTrap {
     vector: u64,
     error_code: u64,
+}
+
+impl RawTrap {
+    /// Nothing, if it was only the doorbell.
+    #[inline(always)]
+    pub fn decode(mut self) -> Option<Trap> {
+        // No shadow entry can cure a fault in a supervisor access that ring 3 has caused.
+        if self.vector == vector::PF.into() && self.error_code & USER_ACCESS == 0 {
+            core::hint::cold_path();
+            self = Self { vector: vector::GP.into(), error_code: 0 };
+        }
+        (self.vector != vector::HV.into()).then(|| Trap::Exception {
+            vector: self.vector.to_le_bytes()[0],
+            error_code: self.error_code,
+            address: Gva(Cr2::read_raw()),
+        })
+    }
 }
 
 unsafe extern "C" {
@@ -92,12 +109,8 @@ pub struct EntryArea(u64);
 
 impl EntryArea {
     /// Builds and maps the area of one CPU. Both stacks have an unmapped page below them.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Table::map`].
     #[expect(clippy::arithmetic_side_effects, reason = "only at boot")]
-    pub unsafe fn new(root: &'static Table, cpu: u32) -> Self {
+    pub fn new(root: &'static Table, cpu: u32) -> Self {
         let address = ENTRY_AREAS + (u64::from(cpu) * 16 + 2) * PAGE;
         let mut tss = TaskStateSegment::new();
         tss.privilege_stack_table[0] = VirtAddr::new(address);
@@ -119,10 +132,10 @@ impl EntryArea {
             idt: core::array::from_fn(|vector| gate(vector as u64)),
             tss,
         }));
-        // SAFETY: by the caller's promise, and this is the layout that `entry.s` expects.
+        root.map_stack(address, 1);
+        root.map_stack(address + 7 * PAGE, 2);
+        // SAFETY: both pages are this area's alone, and this is the layout that `entry.s` expects.
         unsafe {
-            root.map_stack(address, 1);
-            root.map_stack(address + 7 * PAGE, 2);
             root.map(0, address, physical(page), DATA);
             root.map(0, address + PAGE, SharedPage::doorbell(cpu).address(), SHARED);
         }
@@ -147,26 +160,16 @@ impl EntryArea {
         }
     }
 
-    /// Runs ring 3 under the page table `root`. Returns nothing if only the doorbell ended that.
+    /// Runs ring 3 under the page table `root`.
     ///
     /// # Safety
     ///
     /// The area must be this CPU's. `root` must map the monitor's two top slots, and give ring 3
     /// nothing that Rust code relies on.
-    pub unsafe fn run(self, registers: &mut Registers, root: Gpa) -> Option<Trap> {
+    pub unsafe fn run(self, registers: &mut Registers, root: Gpa) -> RawTrap {
         registers.rflags = registers.rflags & USER_FLAGS | FIXED_FLAGS;
         // SAFETY: by the caller's promises, the next trap returns here with all state restored.
-        let mut trap = unsafe { run_user(registers, root.0 | C_BIT, self.0) };
-        // No shadow entry can cure a fault in a supervisor access that ring 3 has caused.
-        if trap.vector == vector::PF.into() && trap.error_code & USER_ACCESS == 0 {
-            core::hint::cold_path();
-            trap = RawTrap { vector: vector::GP.into(), error_code: 0 };
-        }
-        (trap.vector != vector::HV.into()).then(|| Trap::Exception {
-            vector: trap.vector.to_le_bytes()[0],
-            error_code: trap.error_code,
-            address: Gva(Cr2::read_raw()),
-        })
+        unsafe { run_user(registers, root.0 | C_BIT, self.0) }
     }
 }
 

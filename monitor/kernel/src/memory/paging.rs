@@ -15,7 +15,7 @@ use zerocopy::FromZeros;
 
 use super::heap;
 use crate::console::stop;
-use crate::layout::{ENTRY_AREAS, physical, window};
+use crate::layout::{ENTRY_AREAS, IMAGE, STACKS, physical, window};
 
 /// Accessed and dirty, so that the processor never writes to a table.
 pub const CODE: u64 = PRESENT | ACCESSED | DIRTY | C_BIT;
@@ -40,15 +40,9 @@ impl Table {
         &self.0[((address >> reach(level).ilog2()) % 512) as usize]
     }
 
-    /// Adds a page of any size to a root. Panics if the address is taken.
-    ///
-    /// # Safety
-    ///
-    /// Only the boot CPU may call this. Code must find at `address` what it expects there, and
-    /// `flags` must be one of this file's.
-    pub unsafe fn map(&self, level: u32, address: u64, page: Gpa, flags: u64) {
-        let mut table = self;
-        for above in (level + 1..=3).rev() {
+    /// The entry of a root for a page of any size. The tables above it are made as needed.
+    fn slot(&self, level: u32, address: u64) -> &AtomicU64 {
+        let last = (level + 1..=3).rev().fold(self, |table, above| {
             let entry = table.entry(address, above);
             if entry.load(Acquire) == 0 {
                 entry.store(physical(Self::new()).0 | TABLE, Release);
@@ -56,20 +50,26 @@ impl Table {
             let value = entry.load(Acquire);
             assert!(value & LARGE == 0);
             // SAFETY: the line above stored the address of a `&'static Table`, now or before.
-            table = unsafe { &*(window(Gpa(value & ADDRESS)) as *const Self) };
-        }
-        let value = page.0 | flags | if level > 0 { LARGE } else { 0 };
-        assert!(table.entry(address, level).swap(value, Release) == 0);
+            unsafe { &*(window(Gpa(value & ADDRESS)) as *const Self) }
+        });
+        last.entry(address, level)
     }
 
-    /// Maps new pages that end at `top`.
+    /// Adds a page of any size to a root. Panics if the address is taken.
     ///
     /// # Safety
     ///
-    /// As for [`Self::map`].
-    pub unsafe fn map_stack(&self, top: u64, pages: u64) {
+    /// Code must find at `address` what it expects there, and `flags` must be one of this file's.
+    pub unsafe fn map(&self, level: u32, address: u64, page: Gpa, flags: u64) {
+        let value = page.0 | flags | if level > 0 { LARGE } else { 0 };
+        assert!(self.slot(level, address).swap(value, Release) == 0);
+    }
+
+    /// Maps new pages that end at `top`. Panics if that is not among the stacks, or is taken.
+    pub fn map_stack(&self, top: u64, pages: u64) {
         for (page, depth) in heap::zeroed::<heap::Raw>(pages).iter().zip(1..) {
-            // SAFETY: by the caller's promise, and the page is new.
+            assert!((STACKS..IMAGE).contains(&(top - depth * PAGE)));
+            // SAFETY: the page is new, and code expects nothing there that is not mapped already.
             unsafe { self.map(0, top - depth * PAGE, physical(page), DATA) };
         }
     }

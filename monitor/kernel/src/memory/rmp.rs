@@ -4,9 +4,11 @@
 #![expect(unsafe_code, reason = "PVALIDATE, RMPADJUST and INVLPGB")]
 
 use core::arch::asm;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
 
 use nsgx_abi::address::Gpa;
-use nsgx_abi::launch::{Span, Stop};
+use nsgx_abi::launch::{HEAP, Sizes, Span, Stop};
 use nsgx_abi::snp::rmp;
 use nsgx_abi::snp::vmsa::Vmsa;
 use nsgx_abi::{LARGE_PAGE, PAGE, PAGE_SIZE};
@@ -16,6 +18,7 @@ use zerocopy::IntoBytes;
 use super::page::outcome;
 use super::{Page, heap};
 use crate::console::stop;
+use crate::host::{Host, required};
 use crate::layout::{physical, window};
 
 unsafe extern "C" {
@@ -59,15 +62,16 @@ fn small(start: Gpa) -> Span {
     Span { start, size: PAGE }
 }
 
-/// Validates and zeroes the heap and the boot EPC, which lower VMPLs never get rights to.
-///
-/// # Safety
-///
-/// Call it once, before any use of `span`, which is whole large pages.
-pub unsafe fn validate_own(span: Span) {
-    // SAFETY: nothing uses the span yet.
+/// Makes the heap and the boot EPC, validated and zeroed. Lower VMPLs never get rights to them.
+/// A second call is a panic.
+pub fn claim_own(host: &Host, sizes: &Sizes) {
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    assert!(!CLAIMED.swap(true, SeqCst));
+    let up_to = |end: Gpa| Span { start: HEAP, size: end.0.strict_sub(HEAP.0) };
+    required(host.make_private(up_to(sizes.end())));
+    // SAFETY: this runs once, and nothing else uses the monitor's range past the shared pages.
     let validate = |page| unsafe { pvalidate(page, true) }.ok();
-    for start in span.pages().filter(|page| page.is_aligned(LARGE_PAGE)) {
+    for start in up_to(sizes.end()).pages().filter(|page| page.is_aligned(LARGE_PAGE)) {
         let large = Span { start, size: LARGE_PAGE };
         let is_valid = match validate(large) {
             Some(rmp::FAIL_SIZEMISMATCH) => {
@@ -84,6 +88,14 @@ pub unsafe fn validate_own(span: Span) {
             stop(Stop::Memory);
         }
     }
+    // SAFETY: as above, and the boot EPC starts where this ends.
+    unsafe { heap::init(up_to(sizes.epc())) }
+}
+
+/// A page that is leaked. An erratum rules out a VMSA at the start of a large one.
+fn page_for_vmsa() -> Gpa {
+    let mut pages = heap::zeroed::<heap::Raw>(2).iter().map(physical);
+    pages.find(|page| !page.is_aligned(LARGE_PAGE)).unwrap_or_else(|| stop(Stop::Bug))
 }
 
 /// Makes a VMSA in a new page of the heap. VMPL1 may read it only if it is VMPL1's.
@@ -92,18 +104,10 @@ pub unsafe fn validate_own(span: Span) {
 ///
 /// The host may run it at any time, so one of VMPL0 must start code that is sound.
 pub unsafe fn new_vmsa(contents: &Vmsa) -> Gpa {
-    // An erratum rules out a VMSA at the start of a large page. Of two pages, one will do.
-    let mut pages = heap::zeroed::<heap::Raw>(2).iter().map(physical);
-    let page = pages.find(|page| !page.is_aligned(LARGE_PAGE)).unwrap_or_else(|| stop(Stop::Bug));
-    let rights = if contents.vmpl == GUEST_VMPL { rmp::READ } else { 0 };
+    let (page, rights) = (page_for_vmsa(), if contents.vmpl == GUEST_VMPL { rmp::READ } else { 0 });
     // SAFETY: the page is leaked, and the reference to it is not used again.
-    let made = unsafe {
-        let written = Page::new(page).write_bytes(0, contents.as_bytes());
-        written
-            .and_then(|()| rmpadjust(small(page), rmp::attributes(GUEST_VMPL, rights) | rmp::VMSA))
-    };
-    if !matches!(made, Ok(0)) {
-        stop(Stop::Memory);
-    }
-    page
+    unsafe { Page::new(page) }.write_or_stop(0, contents.as_bytes());
+    // SAFETY: as above, and by the caller's promise.
+    let made = unsafe { rmpadjust(small(page), rmp::attributes(GUEST_VMPL, rights) | rmp::VMSA) };
+    if matches!(made, Ok(0)) { page } else { stop(Stop::Memory) }
 }

@@ -6,7 +6,6 @@ use nsgx_abi::snp::rmp::{ALL, FAIL_SIZEMISMATCH, READ};
 use nsgx_abi::snp::svsm::{self, entry, result};
 use nsgx_abi::snp::vmsa::{Vmsa, features};
 use nsgx_abi::{LARGE_PAGE, PAGE, PAGE_SIZE};
-use nsgx_core::Hardware;
 use nsgx_monitor_model::{BOOT_PAGES, Machine, RAM, Vcpu, World};
 use nsgx_snp_model::rmp::Access;
 
@@ -125,7 +124,7 @@ fn a_lent_page_is_closed_and_zeroed_both_ways() {
 fn no_address_reaches_what_is_not_the_guests() {
     let [vcpu, other, _] = Machine::launch();
     assert_eq!(vcpu.lend(0, vcpu.validate(SPARE)), 0);
-    let own = vcpu.cpu.own_pages();
+    let own = vcpu.cpu.own;
     for page in [SPARE, other.vmsa, own.boot_vmsa, own.boot_epc.start, Gpa(RAM), Gpa(!0).page()] {
         for number in [svsm::REMAP_CALLING_AREA, svsm::PVALIDATE, svsm::WITHDRAW_MEMORY] {
             assert_eq!(vcpu.core(number, [page.0, 0, 0]), result::INVALID_ADDRESS, "{page:x?}");

@@ -4,7 +4,6 @@ use nsgx_abi::address::{Gpa, Gva};
 use nsgx_abi::call::exit::{EEXIT, EXCEPTION, INTERRUPT};
 use nsgx_abi::sgx::enclu::{EENTER, ERESUME};
 use nsgx_abi::{PAGE, vector};
-use nsgx_core::Hardware;
 use nsgx_monitor_model::Step::{Raise, Read, Signal, Tick, Write};
 use nsgx_monitor_model::{DATA, Enclave, Machine, OUTSIDE, Vcpu};
 
@@ -39,7 +38,7 @@ fn a_mapped_page_is_withdrawn_when_it_changes_hands() {
 #[test]
 fn a_forged_page_table_opens_neither_the_epc_nor_a_vmsa() {
     let [vcpu, other, _] = Machine::launch();
-    let (enclave, own) = (Enclave::build(&vcpu, 0, &[]), vcpu.cpu.own_pages());
+    let (enclave, own) = (Enclave::build(&vcpu, 0, &[]), vcpu.cpu.own);
     for page in [own.boot_epc.start, own.boot_vmsa, other.vmsa, SPARE] {
         enclave.map(&vcpu, OUTSIDE, page);
         assert_eq!(enclave.run(&vcpu, &[Read(OUTSIDE)]).reason, EXCEPTION, "{page:x?}");

@@ -275,7 +275,7 @@ fn called_before() -> Enclave {
 fn a_second_call_walks_no_page_table() {
     let enclave = called_before();
     let mut cpu = enclave.cpu();
-    enclave.world.ram.lock().unwrap().remove(&enclave.space.root);
+    enclave.world.invalidate(enclave.space.root);
     cpu.eenter(TCS).unwrap();
     cpu.eexit();
 }

@@ -1,4 +1,4 @@
-//! The SGX machine on a host model of its platform.
+//! The SGX machine on the monitor's own record and shadows, on the host.
 //!
 //! The conformance tests follow the Operation section of each leaf in Intel's manual (SDM volume
 //! 3D, "SGX Instruction References"), one test for each check. `docs/sgx.md` names the checks that
@@ -15,7 +15,8 @@ macro_rules! rules {
     )*};
 }
 
-mod actors;
+use nsgx_monitor_model::sgx as model;
+
 mod aex;
 mod build;
 mod debug;
@@ -27,7 +28,6 @@ mod lend;
 mod life_cycle;
 mod locks;
 mod measurement;
-mod model;
 mod notify;
 mod operands;
 mod paging;

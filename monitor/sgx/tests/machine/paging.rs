@@ -23,7 +23,7 @@ rules! { epa;
 #[test]
 fn epa_empties_every_slot() {
     let world = World::new();
-    assert_eq!(world.backing(world.version_array(), |it| *it.bytes), [0; PAGE_SIZE]);
+    assert_eq!(world.bytes(world.version_array(), |bytes| *bytes), [0; PAGE_SIZE]);
 }
 
 fn eblock(page: impl FnOnce(&Enclave) -> EpcPage) -> u32 {

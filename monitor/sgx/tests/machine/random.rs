@@ -8,7 +8,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use crate::actors::{Actor, CPUS, Scene};
+use crate::model::actors::{Actor, CPUS, Scene};
 use crate::model::error::*;
 use crate::model::*;
 

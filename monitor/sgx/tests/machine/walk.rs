@@ -175,9 +175,8 @@ fn with_five_levels_the_application_may_live_above_47_bits() {
 fn a_large_page_gives_the_frame_within_it() {
     const PAT: u64 = 1 << 12;
     for (level, offset) in [(2, 0x1f_e000), (3, 0x3fe0_2000)] {
-        let enclave = Enclave::launch();
-        let frame = Gpa((1 << 30) + offset);
-        enclave.world.ram.lock().unwrap().insert(frame, Box::new([0; _]));
+        let enclave = Enclave::launch_in(&World::with_ram(2 << 30, |_| ()), |_| ());
+        let frame = enclave.world.validate(Gpa((1 << 30) + offset));
         enclave.space.set(FAR, level, 1 << 30 | PAT | LARGE | ALL);
         assert_eq!(enclave.enter().access(WRITE, FAR + offset + 5), Ok(Target::Guest(frame)));
         assert_eq!(enclave.space.entry(FAR, level) & DIRTY, DIRTY);

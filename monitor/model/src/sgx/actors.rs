@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 
-use crate::model::error::*;
-use crate::model::*;
+use super::error::*;
+use super::*;
 
 pub const CPUS: usize = 4;
 /// Leaves mostly aim at these, so that the enclaves stay able to run.
@@ -259,8 +259,9 @@ impl Scene {
             world.must(on(leaf::EREMOVE, page));
         }
         assert_eq!(world.machine.valid_pages(), 0);
-        let mmu = world.mmu.lock().unwrap();
-        assert!(mmu.translations().all(|(_, found)| matches!(found.target, Target::Guest(_))));
+        assert!(
+            world.translations().iter().all(|(_, found)| matches!(found.target, Target::Guest(_)))
+        );
     }
 }
 

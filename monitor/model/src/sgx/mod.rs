@@ -1,9 +1,13 @@
-//! A host model of the hardware around the SGX machine, and of the software that drives it.
+//! For tests of the SGX machine: a driver and threads that are played leaf by leaf and trap by trap.
+//!
+//! Memory, the EPC and the shadows are those of the real monitor. The SGX machine is one of its
+//! own, so that a test can choose its configuration and its PSP.
 
-mod core;
+pub mod actors;
 mod cpu;
 mod enclave;
 mod space;
+mod witness;
 mod world;
 
 pub use nsgx_abi::address::{EpcPage, Gpa, Gva};
@@ -17,7 +21,7 @@ pub use self::cpu::*;
 pub use self::enclave::*;
 pub use self::space::*;
 pub use self::world::*;
-pub use nsgx_monitor_model::signer::*;
+pub use crate::signer::*;
 
 /// The statuses of a privileged leaf that are not SGX error codes.
 pub const OK: u32 = 0;

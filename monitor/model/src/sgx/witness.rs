@@ -1,8 +1,11 @@
-//! The model's [`Platform`]. It panics when the machine breaks its contract or an invariant.
+//! Stands between the SGX machine and the monitor's [`Platform`], and panics when the machine breaks
+//! its contract or an invariant.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
 
+use nsgx_abi::call::Thread;
+use nsgx_core::Call;
 use nsgx_sgx::{NotGuestMemory, Platform, Rights, XsaveArea, xsave_size};
 use sha2::{Digest, Sha256};
 
@@ -21,19 +24,35 @@ pub enum Task<'a> {
     Thread { secs: EpcPage, id: u64, root: Gpa, vectors: &'a Vectors },
 }
 
-pub struct Core<'a> {
-    pub world: &'a World,
-    pub task: Task<'a>,
+pub struct Witness<'a> {
+    world: &'a World,
+    task: Task<'a>,
+    real: Call<'a, crate::Cpu>,
+    /// The number of a thread's shadow.
+    shadow: Option<u16>,
 }
 
-impl<'a> Core<'a> {
-    pub fn privileged(world: &'a World, op: Op) -> Self {
-        Self { world, task: Task::Leaf(op) }
+impl Witness<'_> {
+    pub fn of<T>(world: &World, task: Task, work: impl FnOnce(&Witness) -> T) -> T {
+        // Any but the first, which makes the guest's other calls.
+        let cpu = world.host.cpu(1);
+        let real = Call::new(&world.host.monitor, &cpu);
+        let shadow = match task {
+            Task::Thread { id: id @ 1.., root, .. } => {
+                let shadow = real.attach(id, &Thread { space: root.0, ..Thread::default() });
+                // It may have been another's.
+                let asked = &mut world.mmu.lock().unwrap().asked;
+                asked.retain(|place, it| it.0 != shadow || (place.0, place.1) == (id, root));
+                Some(shadow)
+            }
+            _ => None,
+        };
+        work(&Witness { world, task, real, shadow })
     }
 
     fn assert_unreachable(&self, page: EpcPage) {
-        let mmu = self.world.mmu.lock().unwrap();
-        let stale = mmu.translations().find(|(_, found)| found.target == Target::Epc(page));
+        let stale =
+            self.world.translations().into_iter().find(|it| it.1.target == Target::Epc(page));
         assert!(stale.is_none(), "invariant 4: {page:?} changes hands under {stale:x?}");
     }
 
@@ -48,25 +67,21 @@ impl<'a> Core<'a> {
     }
 
     /// On behalf of a thread, the machine touches only the pages of that thread's enclave.
-    fn epc<T>(&self, page: EpcPage, access: impl FnOnce(&mut Bytes) -> T) -> T {
+    fn epc(&self, page: EpcPage, access: impl FnOnce()) {
         self.world.backing(page, |backing| {
             if let Task::Thread { secs, .. } = self.task {
                 let owner = backing.tenant.map_or(page, |(owner, _)| owner);
                 assert_eq!(owner, secs, "a thread reached {page:?} of another enclave");
             }
-            access(&mut backing.bytes)
-        })
+            access();
+        });
     }
 
-    fn place(&self, address: Gva) -> Place {
+    fn note_mapping(&self, address: Gva, target: Target, frame: Gpa) {
+        assert!(address.is_aligned(PAGE) && address.0 < 1 << 47 && frame.is_aligned(PAGE));
         let Task::Thread { id, root, .. } = self.task else { panic!("no thread to map for") };
-        (id, root, address.page())
-    }
-
-    fn map(&self, address: Gva, target: Target, rights: Rights) {
-        assert!(address.is_aligned(PAGE) && address.0 < 1 << 47);
-        let translation = Translation { target, rights, born: self.world.tick() };
-        self.world.mmu.lock().unwrap().shadows.insert(self.place(address), translation);
+        let asked = (self.shadow.unwrap(), target, frame, self.world.tick());
+        self.world.mmu.lock().unwrap().asked.insert((id, root, address), asked);
     }
 
     fn vectors(&self) -> &Vectors {
@@ -75,28 +90,30 @@ impl<'a> Core<'a> {
     }
 }
 
-impl Platform for Core<'_> {
+impl Platform for Witness<'_> {
     fn read_epc(&self, page: EpcPage, offset: usize, bytes: &mut [u8]) {
-        self.epc(page, |page| bytes.copy_from_slice(&page[offset..offset + bytes.len()]));
+        self.epc(page, || self.real.read_epc(page, offset, bytes));
     }
 
     fn write_epc(&self, page: EpcPage, offset: usize, bytes: &[u8]) {
         if bytes.len() == PAGE_SIZE {
             self.begin_tenancy(page);
         }
-        self.epc(page, |page| page[offset..offset + bytes.len()].copy_from_slice(bytes));
+        self.epc(page, || self.real.write_epc(page, offset, bytes));
     }
 
     fn zero_epc(&self, page: EpcPage) {
-        self.write_epc(page, 0, &[0; PAGE_SIZE]);
+        self.begin_tenancy(page);
+        self.epc(page, || self.real.zero_epc(page));
     }
 
     fn back_epc(&self, page: EpcPage, frame: Gpa) -> Result<(), NotGuestMemory> {
-        // A real change of owner is slow, which gives other CPUs time to use the slot.
+        // Gives other CPUs time to use the slot.
         std::thread::yield_now();
-        self.world.ram.lock().unwrap().remove(&frame).ok_or(NotGuestMemory)?;
-        self.world.mmu.lock().unwrap().retain(|_, found| found.target != Target::Guest(frame));
-        let backing = Backing { bytes: Box::new([0; _]), lent: Some(frame), tenant: None };
+        self.real.back_epc(page, frame)?;
+        // That has waited for the threads to leave ring 3, which they are played as never doing.
+        self.world.mmu.lock().unwrap().tlbs.retain(|_, found| found.target != Target::Guest(frame));
+        let backing = Backing { frame, tenant: None };
         let before = self.world.epc[page.index()].lock().unwrap().replace(backing);
         assert!(before.is_none(), "{page:?} is backed twice");
         Ok(())
@@ -105,14 +122,12 @@ impl Platform for Core<'_> {
     fn release_epc(&self, page: EpcPage) -> Gpa {
         std::thread::yield_now();
         self.assert_unreachable(page);
-        let backing = self.world.epc[page.index()].lock().unwrap().take();
-        let frame = backing.and_then(|backing| backing.lent).expect("the page is not lent");
-        self.world.ram.lock().unwrap().insert(frame, Box::new([0; _]));
-        frame
+        self.world.epc[page.index()].lock().unwrap().take().expect("the page is not backed");
+        self.real.release_epc(page)
     }
 
     fn read_guest(&self, address: Gpa, bytes: &mut [u8]) -> Result<(), NotGuestMemory> {
-        self.world.guest(address, |page| bytes.copy_from_slice(&page[..bytes.len()]))
+        self.real.read_guest(address, bytes)
     }
 
     fn write_guest(&self, address: Gpa, bytes: &[u8]) -> Result<(), NotGuestMemory> {
@@ -120,50 +135,48 @@ impl Platform for Core<'_> {
             panic!("only EWB writes to the guest")
         };
         self.assert_unreachable(page);
-        self.world.guest(address, |page| page[..bytes.len()].copy_from_slice(bytes))
+        self.real.write_guest(address, bytes)
     }
 
     fn read_entry(&self, address: Gpa) -> Result<u64, NotGuestMemory> {
         assert!(address.is_aligned(8));
-        self.world.guest(address, |page| u64::read_from_prefix(page).unwrap().0)
+        self.real.read_entry(address)
     }
 
     fn swap_entry(&self, address: Gpa, old: u64, new: u64) -> Result<bool, NotGuestMemory> {
         assert!(address.is_aligned(8));
         assert_eq!((old ^ new) & !(pte::ACCESSED | pte::DIRTY), 0, "a walk changed other bits");
-        self.world.guest(address, |page| {
-            let same = page[..8] == old.to_le_bytes() && !self.world.entries_race.load(SeqCst);
-            same.then(|| page[..8].copy_from_slice(&new.to_le_bytes())).is_some()
-        })
+        let races = self.world.entries_race.load(SeqCst);
+        self.real.swap_entry(address, if races { !old } else { old }, new)
     }
 
     fn map_epc(&self, address: Gva, page: EpcPage, rights: Rights) {
-        self.map(address, Target::Epc(page), rights);
+        self.note_mapping(address, Target::Epc(page), self.world.backing(page, |it| it.frame));
+        self.real.map_epc(address, page, rights);
     }
 
     fn map_guest(&self, address: Gva, frame: Gpa, write: bool) -> Result<(), NotGuestMemory> {
-        assert!(frame.is_aligned(PAGE));
-        let rights = Rights { write, execute: false };
-        self.world.guest(frame, |_| self.map(address, Target::Guest(frame), rights))
+        self.note_mapping(address, Target::Guest(frame), frame);
+        self.real.map_guest(address, frame, write)
     }
 
     fn unmap(&self, enclave: u64, address: Gva) {
         if !self.world.ignores_unmap.load(SeqCst) {
-            let shadows = &mut self.world.mmu.lock().unwrap().shadows;
-            shadows.retain(|&(id, _, page), _| (id, page) != (enclave, address.page()));
+            self.real.unmap(enclave, address);
         }
     }
 
     fn remember(&self, address: Gva, page: EpcPage, writable: bool) {
-        self.world.mmu.lock().unwrap().remembered.insert(self.place(address), (page, writable));
+        self.real.remember(address, page, writable);
     }
 
     fn recall(&self, address: Gva) -> Option<(EpcPage, bool)> {
-        self.world.mmu.lock().unwrap().remembered.get(&self.place(address)).copied()
+        self.real.recall(address)
     }
 
     fn interrupt(&self, enclave: u64) {
         self.world.interrupts.lock().unwrap().push(enclave);
+        self.real.interrupt(enclave);
     }
 
     fn load_vectors(&self, xfrm: u64, image: Option<&XsaveArea>) {

@@ -7,7 +7,7 @@ use nsgx_abi::call::{FIVE_LEVELS, Thread};
 use nsgx_sgx::{Running, Trap};
 use zerocopy::Immutable;
 
-use super::core::{Core, Task, Vectors};
+use super::witness::{Task, Vectors, Witness};
 use super::*;
 
 /// The application's registers at its ENCLU, but for RAX and RBX.
@@ -113,17 +113,20 @@ impl Cpu {
         self.running.is_some()
     }
 
-    fn core(&self) -> Core<'_> {
+    fn with_platform<T>(&self, work: impl FnOnce(&Witness) -> T) -> T {
         let Thread { secs, page_table: root, .. } = self.thread;
-        let task = Task::Thread { secs, id: self.id, root, vectors: &self.vectors };
-        Core { world: &self.world, task }
+        Witness::of(
+            &self.world,
+            Task::Thread { secs, id: self.id, root, vectors: &self.vectors },
+            work,
+        )
     }
 
     /// The application's ENCLU, with the registers as they are.
     pub fn enter(&mut self) -> Result<(), Exit> {
         assert!(!self.is_inside());
         let mut thread = Thread { registers: self.registers, ..self.thread };
-        let entered = self.world.machine.enter(&self.core(), self.id, &mut thread);
+        let entered = self.with_platform(|it| self.world.machine.enter(it, self.id, &mut thread));
         let registers = thread.registers;
         let faulted = matches!(entered, Err(Exit { reason: exit::FAULT, .. }));
         assert!(!faulted || registers == self.registers, "a fault changed registers");
@@ -148,7 +151,8 @@ impl Cpu {
         let mine = |&(cpu, _): &(u64, Place), _: &mut Translation| cpu == self.number;
         let tlb: Vec<_> = self.world.mmu.lock().unwrap().tlbs.extract_if(.., mine).collect();
         let mut registers = self.registers;
-        let exit = self.world.machine.trap(&self.core(), &mut running, &mut registers, trap);
+        let exit = self
+            .with_platform(|it| self.world.machine.trap(it, &mut running, &mut registers, trap));
         self.registers = registers;
         exit.map_or(Ok(()), Err)?;
         self.running = Some(running);
@@ -170,10 +174,10 @@ impl Cpu {
 
     /// What the TLB or else the shadow page table gives, if that allows `access`.
     fn lookup(&self, address: Gva, access: u64) -> Option<Target> {
-        let mmu = &mut *self.world.mmu.lock().unwrap();
         let place = (self.id, self.thread.page_table, address.page());
+        let mmu = &mut *self.world.mmu.lock().unwrap();
         let cached = mmu.tlbs.remove(&(self.number, place));
-        let found = cached.or_else(|| mmu.shadows.get(&place).copied())?;
+        let found = cached.or_else(|| self.world.shadowed(mmu, &place))?;
         let allowed = match access {
             WRITE => found.rights.write,
             FETCH => found.rights.execute,
@@ -203,7 +207,7 @@ impl Cpu {
     fn memory<T>(&self, target: Target, address: u64, access: impl FnOnce(&mut [u8]) -> T) -> T {
         let offset = Gva(address).offset();
         match target {
-            Target::Epc(page) => self.world.backing(page, |it| access(&mut it.bytes[offset..])),
+            Target::Epc(page) => self.world.bytes(page, |it| access(&mut it[offset..])),
             Target::Guest(frame) => {
                 self.world.guest(frame, |it| access(&mut it[offset..])).unwrap()
             }
@@ -229,7 +233,7 @@ impl Cpu {
         let restricted = self.world.mmu.lock().unwrap().restricted.clone();
         self.raise(6, 0, 0)?;
         if rax == u64::from(enclu::EACCEPT) && self.registers.rax == 0 {
-            for (&(id, _, address), found) in self.world.mmu.lock().unwrap().translations() {
+            for ((id, _, address), found) in self.world.translations() {
                 let Target::Epc(page) = found.target else { continue };
                 let is_stale = (id, address.0) == (self.id, rcx)
                     && restricted.get(&page).is_some_and(|&began| found.born < began);

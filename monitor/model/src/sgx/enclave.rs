@@ -291,16 +291,14 @@ impl Enclave {
     /// Reads the EPC behind the machine's back.
     pub fn peek<T: FromBytes>(&self, address: u64) -> T {
         let offset = Gva(address).offset();
-        self.world
-            .backing(self.page(address), |it| T::read_from_prefix(&it.bytes[offset..]).unwrap().0)
+        self.world.bytes(self.page(address), |it| T::read_from_prefix(&it[offset..]).unwrap().0)
     }
 
     /// Writes to the EPC, as another thread of the enclave might.
     pub fn poke<T: IntoBytes + Immutable + ?Sized>(&self, address: u64, value: &T) {
         let offset = Gva(address).offset();
-        self.world.backing(self.page(address), |it| {
-            value.write_to_prefix(&mut it.bytes[offset..]).unwrap()
-        });
+        self.world
+            .bytes(self.page(address), |it| value.write_to_prefix(&mut it[offset..]).unwrap());
     }
 
     pub fn cpu(&self) -> Cpu {

@@ -1,15 +1,21 @@
-//! What the CPUs share: the SGX machine, memory, the shadow page tables and the TLBs.
+//! What the CPUs share: the SGX machine, the monitor around it, and the TLBs.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use nsgx_abi::call;
+use nsgx_abi::launch::HEAP as TABLES;
+use nsgx_abi::paging::{ADDRESS, NO_EXECUTE, WRITABLE};
+use nsgx_core::Call;
 use nsgx_sgx::{Config, Features, Machine, NotGuestMemory, Rights};
+use nsgx_snp_model::rmp::Access;
 use zerocopy::Immutable;
 
-use super::core::Core;
+use super::witness::{Task, Witness};
 use super::*;
+use crate::{FREE, Vcpu};
 
 pub const BOOT_PAGES: u32 = 96;
 pub const MAX_PAGES: u32 = 104;
@@ -28,12 +34,9 @@ pub const CPU_SVN: CpuSvn =
 /// What free EPC holds at boot, so that a leaf that fails to clear a page shows.
 const JUNK: u8 = 0xa5;
 
-pub type Bytes = Box<[u8; PAGE_SIZE]>;
-
 /// A backed EPC page.
 pub struct Backing {
-    pub bytes: Bytes,
-    pub lent: Option<Gpa>,
+    pub frame: Gpa,
     /// The SECS and the address that the page was last filled for, if it is inside an enclave.
     pub tenant: Option<(EpcPage, Gva)>,
 }
@@ -57,31 +60,20 @@ pub type Place = (u64, Gpa, Gva);
 
 #[derive(Default)]
 pub struct Mmu {
-    pub shadows: BTreeMap<Place, Translation>,
+    /// What the machine last asked to have mapped: the shadow's number, the page, its frame, and when.
+    pub(super) asked: BTreeMap<Place, (u16, Target, Gpa, u64)>,
     /// By CPU. As on Intel's hardware, an entry stays until the thread leaves the enclave.
     pub tlbs: BTreeMap<(u64, Place), Translation>,
-    /// What `remember` was told. Only a change of the page table drops it.
-    pub remembered: BTreeMap<Place, (EpcPage, bool)>,
     /// For each page, when the latest EMODPR or EMODT that succeeded began.
     pub restricted: BTreeMap<EpcPage, u64>,
-}
-
-impl Mmu {
-    pub fn translations(&self) -> impl Iterator<Item = (&Place, &Translation)> {
-        self.shadows.iter().chain(self.tlbs.iter().map(|((_, place), found)| (place, found)))
-    }
-
-    pub fn retain(&mut self, keep: impl Fn(&Place, &Translation) -> bool) {
-        self.shadows.retain(|place, found| keep(place, found));
-        self.tlbs.retain(|(_, place), found| keep(place, found));
-    }
 }
 
 pub struct World {
     pub machine: Machine,
     pub epc: Vec<Mutex<Option<Backing>>>,
-    /// The private pages that the guest owns.
-    pub ram: Mutex<BTreeMap<Gpa, Bytes>>,
+    pub(super) host: Arc<crate::Machine>,
+    /// Makes the guest's other calls.
+    vcpu: Mutex<Vcpu>,
     pub mmu: Mutex<Mmu>,
     /// The EIDs that the machine asked to interrupt.
     pub interrupts: Mutex<Vec<u64>>,
@@ -96,6 +88,7 @@ pub struct World {
     pub entries_race: AtomicBool,
     clock: AtomicU64,
     next_page: AtomicU32,
+    next_buffer: AtomicU64,
 }
 
 impl World {
@@ -110,6 +103,10 @@ impl World {
     }
 
     pub fn with(change: impl FnOnce(&mut Config)) -> Arc<Self> {
+        Self::with_ram(32 << 20, change)
+    }
+
+    pub fn with_ram(ram: u64, change: impl FnOnce(&mut Config)) -> Arc<Self> {
         let mut config = Config {
             boot_pages: BOOT_PAGES,
             max_pages: MAX_PAGES,
@@ -120,12 +117,18 @@ impl World {
             features: Features::detect(),
         };
         change(&mut config);
-        let backing = || Backing { bytes: Box::new([JUNK; _]), lent: None, tenant: None };
-        let epc = (0..config.max_pages).map(|n| Mutex::new((n < config.boot_pages).then(backing)));
+        let [vcpu, ..] = crate::Machine::launch_with(ram, config.boot_pages, config.max_pages);
+        let mut frames = vcpu.cpu.own.boot_epc.pages();
+        let backing = |frame| {
+            vcpu.cpu.world().page(frame).bytes.fill(JUNK);
+            Backing { frame, tenant: None }
+        };
+        let epc = (0..config.max_pages).map(|_| Mutex::new(frames.next().map(backing)));
         Arc::new(Self {
             epc: epc.collect(),
             machine: Machine::new(config),
-            ram: Mutex::default(),
+            host: vcpu.machine.clone(),
+            vcpu: Mutex::new(vcpu),
             mmu: Mutex::default(),
             interrupts: Mutex::default(),
             psp: Mutex::new(Some([0xc4; 32])),
@@ -135,6 +138,7 @@ impl World {
             entries_race: AtomicBool::new(false),
             clock: AtomicU64::new(1),
             next_page: AtomicU32::new(1),
+            next_buffer: AtomicU64::new(FREE.0),
         })
     }
 
@@ -150,10 +154,43 @@ impl World {
 
     /// A new page of guest memory that starts with `value`.
     pub fn buffer<T: IntoBytes + Immutable + ?Sized>(&self, value: &T) -> Gpa {
-        let address = Gpa(self.tick() * PAGE);
-        self.ram.lock().unwrap().insert(address, Box::new([0; _]));
+        let address = self.validate(Gpa(self.next_buffer.fetch_add(PAGE, SeqCst)));
         self.put(address, value);
         address
+    }
+
+    pub fn validate(&self, page: Gpa) -> Gpa {
+        self.vcpu.lock().unwrap().validate(page)
+    }
+
+    pub fn invalidate(&self, page: Gpa) {
+        assert_eq!(self.vcpu.lock().unwrap().pvalidate(page, 0), 0);
+    }
+
+    /// FLUSH, for all of the address space with this root.
+    pub fn flush(&self, root: Gpa) {
+        let everything = [root.0, 0, u64::MAX];
+        assert_eq!(self.vcpu.lock().unwrap().call(call::PROTOCOL, call::FLUSH, everything).0, 0);
+        // It has waited for the threads to leave ring 3, which they are played as never doing.
+        self.mmu.lock().unwrap().tlbs.retain(|&(_, (_, other, _)), _| other != root);
+    }
+
+    /// What the MMU finds in the monitor's shadow, which must be what the machine asked for.
+    pub(super) fn shadowed(&self, mmu: &Mmu, place: &Place) -> Option<Translation> {
+        let &(shadow, target, frame, born) = mmu.asked.get(place)?;
+        let cpu = self.host.cpu(0);
+        let call = Call::new(&self.host.monitor, &cpu);
+        let table = |at: Gpa| &call.tables()[usize::try_from((at.0 - TABLES.0) / PAGE).unwrap()];
+        let entry = crate::cpu::walk(Gpa(TABLES.0 + u64::from(shadow) * PAGE), place.2, table)?;
+        let rights = Rights { write: entry & WRITABLE != 0, execute: entry & NO_EXECUTE == 0 };
+        (entry & ADDRESS == frame.0).then_some(Translation { target, rights, born })
+    }
+
+    /// All that the shadows and the TLBs hold.
+    pub fn translations(&self) -> Vec<(Place, Translation)> {
+        let mmu = self.mmu.lock().unwrap();
+        let shadows = mmu.asked.keys().filter_map(|at| Some((*at, self.shadowed(&mmu, at)?)));
+        shadows.chain(mmu.tlbs.iter().map(|(&(_, place), &found)| (place, found))).collect()
     }
 
     /// Uses guest memory, from `address` to the end of its page.
@@ -162,8 +199,7 @@ impl World {
         address: Gpa,
         access: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, NotGuestMemory> {
-        let mut ram = self.ram.lock().unwrap();
-        Ok(access(&mut ram.get_mut(&address.page()).ok_or(NotGuestMemory)?[address.offset()..]))
+        self.host.memory().for_guest(address, Access::Write).map(access).ok_or(NotGuestMemory)
     }
 
     pub fn get<T: FromBytes>(&self, address: Gpa) -> T {
@@ -185,10 +221,15 @@ impl World {
         access(self.epc[page.index()].lock().unwrap().as_mut().expect("the page is not backed"))
     }
 
+    /// Uses the contents of an EPC page, behind the monitor's back.
+    pub fn bytes<T>(&self, page: EpcPage, access: impl FnOnce(&mut [u8; PAGE_SIZE]) -> T) -> T {
+        self.backing(page, |it| access(&mut self.host.memory().page(it.frame).bytes))
+    }
+
     /// Carries out a privileged leaf, and returns it with its outputs.
     pub fn encls(&self, mut op: Op) -> Op {
         let began = self.tick();
-        self.machine.encls(&Core::privileged(self, op), &mut op);
+        Witness::of(self, Task::Leaf(op), |platform| self.machine.encls(platform, &mut op));
         if op.status == OK && matches!(op.leaf, leaf::EMODPR | leaf::EMODT) {
             self.mmu.lock().unwrap().restricted.insert(op.page, began);
         }
@@ -211,7 +252,10 @@ impl World {
     pub fn attempt(&self, op: Op) -> u32 {
         let state = || {
             let bytes = |page: &Mutex<Option<Backing>>| {
-                page.lock().unwrap().as_ref().map(|backing| backing.bytes.clone())
+                page.lock()
+                    .unwrap()
+                    .as_ref()
+                    .map(|it| self.host.memory().page(it.frame).bytes.clone())
             };
             (self.machine.valid_pages(), self.epc.iter().map(bytes).collect::<Vec<_>>())
         };

@@ -50,9 +50,7 @@ impl Space {
     /// Changes an entry, and flushes as the driver's MMU notifier does.
     pub fn set(&self, address: u64, level: u32, entry: u64) {
         self.world.put(self.slot(address, level), &entry);
-        let mut mmu = self.world.mmu.lock().unwrap();
-        mmu.retain(|&(_, root, _), _| root != self.root);
-        mmu.remembered.retain(|&(_, root, _), _| root != self.root);
+        self.world.flush(self.root);
     }
 
     /// Inverts bits of an entry.
