@@ -102,18 +102,17 @@ impl<'a, H: Hardware> Call<'a, H> {
 impl<H: Hardware> Platform for Call<'_, H> {
     #[inline(always)]
     fn read_epc(&self, page: EpcPage, offset: usize, bytes: &mut [u8]) {
-        self.monitor.memory.with_epc(page, |page| self.cpu.read_epc(page.frame(), offset, bytes));
+        self.cpu.read_epc(self.monitor.memory.epc(page).frame(), offset, bytes);
     }
 
     #[inline(always)]
     fn write_epc(&self, page: EpcPage, offset: usize, bytes: &[u8]) {
-        self.monitor.memory.with_epc(page, |page| self.cpu.write_epc(page.frame(), offset, bytes));
+        self.cpu.write_epc(self.monitor.memory.epc(page).frame(), offset, bytes);
     }
 
     fn zero_epc(&self, page: EpcPage) {
-        self.monitor.memory.with_epc(page, |page| {
-            self.cpu.zero(page.frame()).unwrap_or_else(|_| H::stop(Stop::Memory));
-        });
+        let zeroed = self.cpu.zero(self.monitor.memory.epc(page).frame());
+        zeroed.unwrap_or_else(|_| H::stop(Stop::Memory));
     }
 
     fn back_epc(&self, page: EpcPage, frame: Gpa) -> Result<(), NotGuestMemory> {
@@ -142,13 +141,13 @@ impl<H: Hardware> Platform for Call<'_, H> {
     }
 
     fn map_epc(&self, address: Gva, page: EpcPage, rights: Rights) {
-        self.monitor.memory.with_epc(page, |page| self.map(address, page, rights));
+        self.map(address, &self.monitor.memory.epc(page), rights);
     }
 
     fn map_guest(&self, address: Gva, frame: Gpa, write: bool) -> Result<(), NotGuestMemory> {
-        let rights = Rights { write, execute: false };
-        let mapped = self.monitor.memory.shadowing(frame, |page| self.map(address, page, rights));
-        mapped.ok_or(NotGuestMemory)
+        let page = self.monitor.memory.for_shadow(frame).ok_or(NotGuestMemory)?;
+        self.map(address, &page, Rights { write, execute: false });
+        Ok(())
     }
 
     fn unmap(&self, enclave: u64, address: Gva) {

@@ -100,12 +100,10 @@ impl Machine {
     }
 
     /// The EID of the enclave whose SECS is `secs`. It is never zero, and no other enclave ever
-    /// has it.
+    /// has it. While the page changes hands the answer may be wrong, so [`Self::enter`] checks it.
     #[inline]
     pub fn enclave_id(&self, secs: EpcPage) -> Option<u64> {
-        let secs = self.epcm.page(secs)?;
-        let _lock = secs.lock();
-        secs.as_enclave().map(epcm::Enclave::id)
+        self.epcm.page(secs)?.as_enclave().map(epcm::Enclave::id)
     }
 
     /// Whether `report` came from an EREPORT on this machine, aimed at the quoting identity.

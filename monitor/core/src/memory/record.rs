@@ -59,18 +59,22 @@ impl<H> Frame<'_, H> {
 /// Keeps a page in its state.
 pub struct Pin<'a, H: Hardware>(&'a Entry<H>, Gpa);
 
-/// A page that ring 3 may be given, and its kind. It is pinned, unless it never changes hands.
-pub struct Mappable<'a, H>(Frame<'a, H>, u64);
+/// A page that ring 3 may be given. It is pinned, unless it never changes hands.
+pub struct Mappable<'a, H: Hardware> {
+    frame: Frame<'a, H>,
+    kind: u64,
+    _pin: Option<Pin<'a, H>>,
+}
 
-impl<'a, H> Mappable<'a, H> {
+impl<H: Hardware> Mappable<'_, H> {
     #[inline(always)]
-    pub fn frame(&self) -> &Frame<'a, H> {
-        &self.0
+    pub fn frame(&self) -> &Frame<'_, H> {
+        &self.frame
     }
 
     /// [`APPLICATION`], [`LENT`], or zero for the boot EPC.
     pub fn kind(&self) -> u64 {
-        self.1
+        self.kind
     }
 }
 
@@ -173,12 +177,11 @@ impl<H: Hardware> Record<H> {
         Frame::at(self.own.boot_vmsa)
     }
 
-    /// Runs `map`, which may put a page of the guest's into a shadow.
-    pub fn shadowing(&self, page: Gpa, map: impl FnOnce(&Mappable<H>)) -> Option<()> {
+    /// A page of the guest's that is about to be put into a shadow.
+    pub fn for_shadow(&self, page: Gpa) -> Option<Mappable<'_, H>> {
         let pin = self.pin(page, State::Guest)?;
         pin.0.fetch_or(SHADOWED, SeqCst);
-        map(&Mappable(pin.frame(), APPLICATION));
-        Some(())
+        Some(Mappable { frame: Frame::at(pin.1), kind: APPLICATION, _pin: Some(pin) })
     }
 
     /// Claims all of `span` if it is in `state`. On return no CPU at VMPL0 can reach it.
@@ -212,16 +215,16 @@ impl<H: Hardware> Record<H> {
         &self.lent[page.index().wrapping_sub(self.boot_pages)]
     }
 
-    /// Runs `access` on a page of the EPC. The SGX machine knows which exist and are backed, and
-    /// asking for another is a panic.
+    /// A page of the EPC. The SGX machine knows which exist and are backed, and asking for another
+    /// is a panic.
     #[inline(always)]
-    pub fn with_epc(&self, page: EpcPage, access: impl FnOnce(&Mappable<H>)) {
-        if page.index() < self.boot_pages {
-            let offset = u64::from(page.0).wrapping_mul(PAGE);
-            access(&Mappable(Frame::at(Gpa(self.own.boot_epc.start.0.wrapping_add(offset))), 0));
-        } else {
-            access(&Mappable(self.pin_lent(page).frame(), LENT));
+    pub fn epc(&self, page: EpcPage) -> Mappable<'_, H> {
+        if page.index() >= self.boot_pages {
+            let pin = self.pin_lent(page);
+            return Mappable { frame: Frame::at(pin.1), kind: LENT, _pin: Some(pin) };
         }
+        let address = self.own.boot_epc.start.0.wrapping_add(u64::from(page.0).wrapping_mul(PAGE));
+        Mappable { frame: Frame::at(Gpa(address)), kind: 0, _pin: None }
     }
 
     #[cold]

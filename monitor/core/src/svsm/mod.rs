@@ -12,9 +12,9 @@ use nsgx_abi::snp::svsm::{CORE_PROTOCOL, result};
 use nsgx_abi::snp::vmsa::{EFER_SVME, EXIT_VMGEXIT, Vmsa, features};
 use nsgx_sgx::NotGuestMemory;
 
-use crate::memory::{GuestState, Refusal};
+use crate::memory::Refusal;
 use crate::sync::{Lock, lock};
-use crate::{Gone, Hardware, Monitor};
+use crate::{Hardware, Monitor};
 
 /// The SEV features of every VMSA of the guest's.
 pub const GUEST_FEATURES: u64 = features::SNP;
@@ -100,16 +100,16 @@ impl<H: Hardware> Monitor<H> {
             if !pending.is_ok_and(|word| word & 0xff == 1)
                 || vmsa.load(offset_of!(Vmsa, guest_exit_code))? != EXIT_VMGEXIT
             {
-                return set_runnable(vmsa).map(|()| None);
+                return vmsa.store(EFER, efer | EFER_SVME).map(|()| None);
             }
             let arguments = Arguments {
                 rcx: vmsa.load(offset_of!(Vmsa, rcx))?,
                 rdx: vmsa.load(offset_of!(Vmsa, rdx))?,
                 r8: vmsa.load(offset_of!(Vmsa, r8))?,
             };
-            Ok(Some((vmsa.load(offset_of!(Vmsa, rax))?, arguments)))
+            Ok(Some((efer, vmsa.load(offset_of!(Vmsa, rax))?, arguments)))
         })?;
-        let Some((rax, mut arguments)) = request else { return Ok(()) };
+        let Some((efer, rax, mut arguments)) = request else { return Ok(()) };
         let [number, protocol]: [u32; 2] = zerocopy::transmute!(rax);
 
         let outcome = match protocol {
@@ -126,13 +126,7 @@ impl<H: Hardware> Monitor<H> {
         memory.with_vmsa(cpu, vcpu.vmsa, |vmsa| {
             vmsa.store(offset_of!(Vmsa, rax), code.into())?;
             vmsa.store(offset_of!(Vmsa, rcx), arguments.rcx)?;
-            set_runnable(vmsa)
+            vmsa.store(EFER, efer | EFER_SVME)
         })
     }
-}
-
-#[inline(always)]
-fn set_runnable<H: Hardware>(vmsa: &GuestState<H>) -> Result<(), Gone> {
-    let efer = vmsa.load(offset_of!(Vmsa, efer))?;
-    vmsa.store(offset_of!(Vmsa, efer), efer | EFER_SVME)
 }

@@ -71,9 +71,8 @@ fn enter<H: Hardware>(
     thread: &mut Thread,
 ) -> Result<(), Failure> {
     monitor.memory.read_bytes(cpu, address, thread.as_mut_bytes())?;
-    require(
-        thread.flags & !call::FIVE_LEVELS == 0 && thread.reserved.iter().all(|&word| word == 0),
-    )?;
+    let unknown = u64::from(thread.flags & !call::FIVE_LEVELS);
+    require(thread.reserved.iter().fold(unknown, |all, word| all | word) == 0)?;
     thread.exit = Call::new(monitor, cpu).run(thread);
     // Only these are results.
     let results = thread.as_bytes().first_chunk::<{ offset_of!(Thread, page_table) }>();

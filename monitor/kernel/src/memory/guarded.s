@@ -11,10 +11,11 @@ guarded_copy:
     mov rcx, rdx
     shr rcx, 3
     rep movsq
+    and edx, 7
+    jz 1f
     mov ecx, edx
-    and ecx, 7
     rep movsb
-    xor eax, eax
+1:  xor eax, eax
     ret
 
 // (to: rdi, words: rsi)

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nsgx_abi::PAGE;
-use nsgx_abi::address::Gpa;
-use nsgx_abi::call;
+use nsgx_abi::address::{EpcPage, Gpa, Gva};
+use nsgx_abi::call::{self, Op, leaf};
+use nsgx_abi::sgx::enclu;
 use nsgx_abi::snp::svsm;
 use nsgx_monitor_model::Step::{Read, Write};
 use nsgx_monitor_model::{DATA, Enclave, Machine, OUTSIDE, Vcpu, with_scheduler};
@@ -124,8 +125,7 @@ fn no_thread_runs_under_a_shadow_that_another_enclave_has_taken() {
     fn read_own(vcpu: &Vcpu, enclave: &Enclave, byte: u8) {
         let space = SPACES.fetch_add(1, Ordering::Relaxed);
         let steps = [Write(DATA, byte), Read(DATA), Read(DATA)];
-        enclave
-            .enter_with(vcpu, nsgx_abi::sgx::enclu::EENTER, &steps, |thread| thread.space = space);
+        enclave.enter_with(vcpu, enclu::EENTER, &steps, |thread| thread.space = space);
         assert_eq!(vcpu.cpu.seen.take(), [byte; 2]);
     }
     // One CPU goes round all the shadows, while the other is in one of them.
@@ -136,4 +136,37 @@ fn no_thread_runs_under_a_shadow_that_another_enclave_has_taken() {
             |vcpu, all| (0..8).for_each(|_| read_own(vcpu, &all[1], 2)),
         ],
     );
+}
+
+#[test]
+fn an_evicted_page_is_out_of_reach_while_its_shadow_changes_hands() {
+    static SPACES: AtomicU64 = AtomicU64::new(1);
+    const ARRAY: EpcPage = EpcPage(2 * Enclave::PAGES);
+    const PAGE_OF_DATA: EpcPage = EpcPage(Enclave::PAGES - 1);
+    fn run(vcpu: &Vcpu, enclave: &Enclave, leaf: u32) -> u32 {
+        let (data, metadata) = (SPARE, Gpa(SPARE.0 + PAGE));
+        let (page, secs, address) = (PAGE_OF_DATA, enclave.secs, Gva(DATA));
+        let page = if leaf == leaf::EPA { ARRAY } else { page };
+        let op = Op { leaf, page, secs, address, data, metadata, va_page: ARRAY, ..Op::default() };
+        vcpu.encls(op).status
+    }
+    let prepare: Job = |vcpu, all| {
+        for leaf in [leaf::EPA, leaf::ETRACK, leaf::EWB, leaf::ELDU] {
+            run(vcpu, &all[0], leaf);
+        }
+        all[0].run(vcpu, &[Write(DATA, 1)]);
+    };
+    let take_every_shadow: Job = |vcpu, all| {
+        for _ in 0..8 {
+            let space = SPACES.fetch_add(1, Ordering::Relaxed);
+            all[1].enter_with(vcpu, enclu::EENTER, &[], |thread| thread.space = space);
+        }
+    };
+    let evict_and_read: Job = |vcpu, all| {
+        for leaf in [leaf::EBLOCK, leaf::ETRACK, leaf::EWB] {
+            assert_eq!(run(vcpu, &all[0], leaf), 0);
+        }
+        assert_eq!(all[0].run(vcpu, &[Read(DATA)]).reason, call::exit::EXCEPTION);
+    };
+    race(prepare, &[take_every_shadow, evict_and_read]);
 }
