@@ -94,7 +94,7 @@ fn bits_told(work: impl FnOnce(&dyn Fn())) -> usize {
     unsafe {
         let top: usize;
         asm!("mov {}, rsp", out(reg) top);
-        watch.stack = (top - DEPTH * 16 & !15) as *const _;
+        watch.stack = ((top - DEPTH * 16) & !15) as *const _;
         WATCH.set(&raw mut *watch);
         let (ss_sp, ss_size) = (handlers_stack.as_mut_ptr().cast(), handlers_stack.len());
         let mut old = std::mem::zeroed();
