@@ -57,7 +57,8 @@ pub fn attach(sig: &mut SigStruct, modulus: &BigUint, signature: &BigUint) {
 
 impl Signer {
     fn below(limit: u64) -> Self {
-        let is_prime = |n: &u64| (3..1 << 16).step_by(2).all(|factor| !n.is_multiple_of(factor));
+        // Fermat's test, which no composite so near the two limits passes. Each test's process does this.
+        let is_prime = |&n: &u64| power(2, n - 1, n) == 1 && power(3, n - 1, n) == 1;
         let primes: Vec<u64> =
             (0..limit).rev().filter(|n| n % 6 == 5).filter(is_prime).take(96).collect();
         let modulus: BigUint = primes.iter().product();
