@@ -34,7 +34,7 @@ endif
 
 soak: all
 	@scripts/build-tests.sh
-	@NSGX_SECONDS=1800 scripts/test.sh --test stress -- --nocapture soak
+	@NSGX_SECONDS=1800 NEXTEST_PROFILE=slow scripts/test.sh --test stress soak
 
 fuzz:
 	@scripts/install-tools.sh

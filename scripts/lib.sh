@@ -75,6 +75,25 @@ lock() {
     flock 9
 }
 
+# tool NAME VERSION [OPTION OF cargo install]...: prints the path of a crate's program, after
+# installing it if need be. conda-forge's build saves minutes where micromamba is at hand.
+tool() (
+    set -e
+    folder=$TARGET/tools/$1-$2
+    lock "$1"
+    if [[ ! -x $folder/bin/$1 ]] && command -v micromamba >/dev/null; then
+        micromamba create -q -y --root-prefix "$folder.build" -p "$folder" --always-copy \
+            --override-channels -c conda-forge --no-deps "$1=$2" >&2 || rm -rf "$folder"
+    fi
+    if [[ ! -x $folder/bin/$1 ]]; then
+        say "Building $1 (a few minutes)"
+        CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=0 cargo install -q --locked --debug \
+            --root "$folder" --target-dir "$folder.build" "$1@$2" "${@:3}"
+    fi
+    rm -rf "$folder.build"
+    echo "$folder/bin/$1"
+)
+
 # build_firmware PACKAGE [CARGO OPTION]...: builds a bare-metal crate. No path of this machine gets
 # into it, so the same source and compiler give the same launch digest anywhere.
 build_firmware() {

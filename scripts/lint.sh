@@ -31,17 +31,8 @@ lint_fuzz() {
 
 # Licences, sources and duplicate crates. Duplicates are denied only in the monitor.
 lint_crates() {
-    local deny=$TARGET/deny/bin/cargo-deny
-    if [[ ! -x $deny ]] && command -v micromamba >/dev/null; then
-        micromamba create -q -y --root-prefix "$TARGET/mamba" -p "$TARGET/deny" --always-copy \
-            --override-channels -c conda-forge --no-deps "cargo-deny=$CARGO_DENY"
-        rm -rf "$TARGET/mamba"
-    elif [[ ! -x $deny ]]; then
-        say "Building cargo-deny (a few minutes)"
-        cargo install -q --locked --debug --root "$TARGET/deny" --target-dir "$TARGET/deny/build" \
-            "cargo-deny@$CARGO_DENY"
-        rm -rf "$TARGET/deny/build"
-    fi
+    local deny
+    deny=$(tool cargo-deny "$CARGO_DENY")
     "$deny" --locked --workspace check -D warnings licenses sources
     "$deny" --locked --manifest-path monitor/kernel/Cargo.toml --target x86_64-unknown-none \
         --exclude-dev check -D warnings --config deny.toml bans

@@ -5,6 +5,7 @@
 
 JUDGES=$TARGET/judges
 
+scripts/install-tools.sh test
 apt_install acl libacl1-dev
 for crate in pjdfstest@0.2.2 fsx@0.3.2; do
     [[ ! -x $JUDGES/bin/${crate%@*} ]] || continue
@@ -12,4 +13,4 @@ for crate in pjdfstest@0.2.2 fsx@0.3.2; do
     cargo install --locked --root "$JUDGES" --target-dir "$JUDGES/build" "$crate"
 done
 rm -rf "$JUDGES/build"
-exec scripts/test.sh --test run_files_suites -- --ignored --nocapture --test-threads 1 "$@"
+NEXTEST_TEST_THREADS=1 exec scripts/test.sh --test run_files_suites -- --ignored "$@"

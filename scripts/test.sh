@@ -1,43 +1,47 @@
 #!/bin/bash
-# Runs the tests and totals them. Arguments go to `cargo test`. Needs build-tests.sh first.
+# Runs the tests with cargo-nextest, and totals them. Needs build-tests.sh first. Arguments choose
+# tests, as those of `cargo nextest list` do. Without any, the doctests run too.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-CARGO_TEST=(cargo test --locked --no-fail-fast --color never)
+nextest=$(tool cargo-nextest 0.9.132 --no-default-features --features default-no-update)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# Nextest takes a test that skips itself for passed, so `skip_test` and `skip` report here.
+export NSGX_SKIPPED=$scratch/skipped
+touch "$NSGX_SKIPPED" "$scratch/doctests"
+status=0
 
-# Cargo runs one file of tests at a time, which leaves cores idle while a file's last VM runs. So each
-# core takes whole files, and prints a file's output when that is complete.
-run_tests() {
-    local built
-    if (($#)); then
-        "${CARGO_TEST[@]}" "$@"
-        return
-    fi
-    built=$("${CARGO_TEST[@]}" --no-run 2>&1 | tee >(cat >&2)) || return
-    # shellcheck disable=SC2016 # the inner shell expands these
-    {
-        sed -n 's|^ *Executable tests/.*/deps/\(.*\)-[0-9a-f]*)$|--test=\1|p' <<<"$built" | sort -u
-        printf '%s\n' --lib --bins --doc
-    } | RUST_TEST_THREADS=1 xargs -n 1 -P "$(nproc)" bash -c \
-        'output=$("$@" 2>&1); status=$?; flock "$0" cat <<<"$output"; exit $((status != 0))' \
-        scripts/test.sh "${CARGO_TEST[@]}"
+say "Running the tests"
+if (($# == 0)); then
+    cargo test --locked --doc --no-fail-fast --color never | tee "$scratch/doctests" || status=$?
+    sed -n 's/^test \(.*\) \.\.\. ignored.*/SKIPPED TEST: \1: ignored/p' "$scratch/doctests" >"$scratch/ignored"
+fi
+if [[ " $* " =~ \ --(run-|include-)?ignored[\ =] ]]; then
+    export NEXTEST_PROFILE=${NEXTEST_PROFILE:-slow}
+    touch "$scratch/ignored"
+else
+    "$nextest" nextest list --locked --run-ignored only -T oneline --color never "$@" |
+        sed 's/.*/SKIPPED TEST: &: ignored/' >>"$scratch/ignored" || status=$?
+fi
+report=$TARGET/nextest/${NEXTEST_PROFILE:-default}/junit.xml
+rm -f "$report"
+"$nextest" nextest run --locked "$@" || status=$?
+
+# count XPATH RESULT: how many of nextest's tests are such, plus how many doctests ended so.
+count() {
+    local tests=0
+    [[ ! -f $report ]] || tests=$(xmllint --huge --xpath "count(//testcase[$1])" "$report")
+    echo $((tests + $(grep -c "^test .* \.\.\. $2$" "$scratch/doctests" || true)))
 }
 
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
-status=0
-say "Running the tests"
-run_tests "$@" 2>&1 | tee "$log" || status=$?
-
-# A test that skips itself whole has passed as far as cargo knows: see tests/src/lib.rs.
-awk -v status="$status" '
-    /^test result: / { passed += $4; failed += $6 }
-    /^SKIPPED TEST: / { passed-- }
-    /^SKIPPED( TEST)?: / || /^test .* \.\.\. ignored/ { list = list $0 "\n"; skipped++ }
-    /^---- .* stdout ----$/ { list = list "FAILED: " $2 "\n" }
-    END {
-        # What does not compile, or crashes, reports no result.
-        if (status && !failed) failed = 1
-        printf "\n%s%d passed, %d failed, %d skipped\n", list, passed, failed, skipped
-    }' "$log"
+passed=$(count 'not(failure or error)' ok)
+failed=$(count 'failure or error' FAILED)
+# What does not compile has no result.
+((failed || !status)) || failed=1
+sort -u -o "$NSGX_SKIPPED" "$NSGX_SKIPPED"
+passed=$((passed - $(grep -c '^SKIPPED TEST: ' "$NSGX_SKIPPED" || true)))
+echo
+cat "$scratch/ignored" "$NSGX_SKIPPED" | tee "$scratch/all"
+echo "$passed passed, $failed failed, $(wc -l <"$scratch/all") skipped"
 exit "$status"

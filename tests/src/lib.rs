@@ -12,11 +12,12 @@
 mod process;
 mod sandbox;
 
+use std::fs::File;
 use std::io::Write;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 pub use nix::sys::signal::Signal;
 pub use process::{Output, Running};
@@ -70,18 +71,20 @@ pub fn bulk_data() -> Vec<u8> {
     (0..2_000_000_u32).map(|n| n.wrapping_mul(2_654_435_761).to_be_bytes()[0]).collect()
 }
 
-/// A port of the host's loopback that is free now, and that this process has not handed out yet.
+/// A port of the host's loopback that is free now, and that no test that is running has been given.
 pub fn free_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    // Below the range from which Linux gives ports to outgoing connections.
-    let next = || 20_000 + (std::process::id() * 97 + TAKEN.fetch_add(1, Relaxed)) % 10_000;
     // Trying to bind it would hold it for as long as another thread's fork takes to exec.
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"];
     let sockets = tables.map(|table| std::fs::read_to_string(table).unwrap_or_default()).concat();
-    std::iter::repeat_with(next)
-        .take(10_000)
-        .filter_map(|port| port.try_into().ok())
-        .find(|port: &u16| !sockets.contains(&format!(":{port:04X} ")))
+    // Only one socket can have a name, and Linux frees it when this process ends.
+    let claim = |port: &u16| {
+        let name = SocketAddr::from_abstract_name(format!("nsgx-tests-port-{port}"));
+        UnixDatagram::bind_addr(&name.expect("it is short")).map(std::mem::forget).is_ok()
+    };
+    // Above the demo's, and below those that Linux gives to outgoing connections.
+    (30_000..32_768)
+        .filter(|port| !sockets.contains(&format!(":{port:04X} ")))
+        .find(claim)
         .expect("loopback has a free port")
 }
 
@@ -92,10 +95,22 @@ pub fn skip(what: &str, why: &str) {
 
 /// Reports the calling test, which should then return, as skipped instead of passed.
 pub fn skip_test(why: &str) {
-    announce(&format!("SKIPPED TEST: {}: {why}", std::thread::current().name().unwrap_or("?")));
+    let thread = std::thread::current();
+    let test = match ["NEXTEST_BINARY_ID", "NEXTEST_TEST_NAME"].map(std::env::var) {
+        [Ok(binary), Ok(name)] => format!("{binary} {name}"),
+        _ => thread.name().unwrap_or("?").into(),
+    };
+    announce(&format!("SKIPPED TEST: {test}: {why}"));
 }
 
-/// `eprintln!` would be captured.
+/// To the file that `scripts/test.sh` counts, or else to stderr. `eprintln!` would be captured.
 fn announce(line: &str) {
-    std::io::stderr().write_all(format!("\n{line}\n").as_bytes()).expect("stderr is open");
+    let line = format!("{}\n", line.replace('\n', " "));
+    let written = match std::env::var_os("NSGX_SKIPPED") {
+        Some(path) => {
+            File::options().append(true).open(path).and_then(|mut f| f.write_all(line.as_bytes()))
+        }
+        None => std::io::stderr().write_all(line.as_bytes()),
+    };
+    written.expect("a skip can be reported");
 }

@@ -1,7 +1,5 @@
 //! Both paths against published answers and against the `sha2` and `aes-gcm` crates.
 
-use std::io::Write;
-
 use aes_gcm::{AeadInOut, KeyInit};
 use fastrand::Rng;
 use nsgx_crypto::{Aes128Gcm, Features, Refused, Sha256};
@@ -31,10 +29,7 @@ fn if_cpu(has: fn(Features) -> bool, check: fn(Features)) {
     if has(Features::detect()) {
         return check(Features::detect());
     }
-    // `scripts/test.sh` counts this line. `eprintln!` would be captured.
-    let name = std::thread::current().name().unwrap_or("?").to_owned();
-    let line = format!("\nSKIPPED TEST: {name}: the CPU lacks the instructions\n");
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    nsgx_tests::skip_test("the CPU lacks the instructions");
 }
 
 fn random<const N: usize>(rng: &mut Rng) -> [u8; N] {
