@@ -1,6 +1,6 @@
 //! `results.md`.
 
-use nsgx_snp_model::cost::{OTHER_EXIT_CYCLES, ROUND_TRIP_CYCLES};
+use nsgx_cost::{OTHER_EXIT_CYCLES, ROUND_TRIP_CYCLES};
 
 use crate::numbers::full;
 use crate::results::Results;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use nsgx_snp_model::cost::modelled_cycles;
+use nsgx_cost::modelled_cycles;
 
 use crate::Platform;
 

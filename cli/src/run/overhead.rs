@@ -5,7 +5,7 @@ mod advice;
 #[cfg(test)]
 mod tests;
 
-use nsgx_snp_model::cost::modelled_cycles;
+use nsgx_cost::modelled_cycles;
 use serde_json::{Map, Value, json};
 
 use self::advice::{Effect, Remedy};

@@ -4,7 +4,6 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod apic;
-pub mod cost;
 pub mod cpuid;
 pub mod handoff;
 pub mod host;
