@@ -4,24 +4,35 @@
 
 use core::arch::{asm, global_asm};
 use core::hint::spin_loop;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use nsgx_abi::PAGE;
+use nsgx_abi::snp::vmsa::{EFER_SVME, Segment};
 use nsgx_snp_model::apic::{MASKED, SOFTWARE_ENABLE, register};
+use nsgx_snp_model::cpu::state::{CR0_ET, CR0_PE};
 use nsgx_snp_model::cpuid;
 use nsgx_snp_model::handoff::{self, Handoff, LaunchPage, MAILBOX, STACK_SIZE};
 use nsgx_snp_model::host::Quirks;
 
-use crate::clock::Clock;
-use crate::hardware::{self, TIMER_VECTOR, apic_write, port_write};
+use crate::host::{Common, Host};
 use crate::machine::Machine;
-use crate::physical::{Heap, Physical};
+use crate::meter::Meter;
+use crate::qemu::clock::Clock;
+use crate::qemu::control::{Intercepts, exit};
+use crate::qemu::hardware::{self, TIMER_VECTOR, apic_write, port_write};
+use crate::qemu::physical::{Heap, Physical};
+use crate::qemu::space::{self, AddressSpace};
+use crate::qemu::svm::Vmcb;
+use crate::qemu::vectors;
+use crate::run::run;
 use crate::vcpu::Vcpu;
 
 global_asm!(
     include_str!("boot.s"),
     mailbox = const MAILBOX,
     stack_size = const STACK_SIZE,
+    table = const space::TABLE,
+    gigabyte = const space::GIGABYTE,
     start = sym start,
     exception = sym exception,
     options(att_syntax),
@@ -31,11 +42,22 @@ unsafe extern "C" {
     safe static interrupt_entries: [[u8; 16]; 256];
 }
 
-/// Where the first CPU leaves the machine's address for the others, and where they answer.
-const MACHINE: Physical = Physical(MAILBOX + 8);
+/// Where the first CPU leaves the [`World`]'s address for the others, and where they answer.
+const WORLD: Physical = Physical(MAILBOX + 8);
 const STARTED: Physical = Physical(MAILBOX + 16);
 const CODE_SELECTOR: u64 = 0x18;
-pub const HALT_IN_ROM: u64 = 0xffff_ffe0;
+const HALT_IN_ROM: u64 = 0xffff_ffe0;
+
+/// What the first CPU builds for all.
+struct World {
+    machine: &'static Machine,
+    host: Common,
+    intercepts: Intercepts,
+    interrupt_table: Physical,
+    space: AddressSpace,
+    /// For parallel vCPUs: QEMU's first CPU has set the machine up and given up its APIC id.
+    first_has_retired: AtomicBool,
+}
 
 extern "C" fn exception(vector: u32, frame: &[u64; 2]) -> ! {
     panic!("exception {vector} with {frame:#x?} on the stack");
@@ -44,51 +66,87 @@ extern "C" fn exception(vector: u32, frame: &[u64; 2]) -> ! {
 extern "C" fn start(id: u8, handoff: *mut Handoff) -> ! {
     apic_write(register::SPURIOUS, SOFTWARE_ENABLE | 0xff);
     apic_write(register::DIVIDE, 0xb);
-    let machine = if id == 0 {
+    let world = if id == 0 {
         // SAFETY: QEMU loaded the handoff there, and only this CPU looks at it.
         build(unsafe { &mut *handoff })
     } else {
-        // SAFETY: the first CPU stored the finished machine's address before starting this one.
-        let machine = unsafe { &*(MACHINE.read::<u64>() as *const Machine) };
+        // SAFETY: the first CPU stored the finished world's address before starting this one.
+        let world = unsafe { &*(WORLD.read::<u64>() as *const World) };
         STARTED.atomic().fetch_add(1, Ordering::SeqCst);
-        machine
+        world
     };
-    load_tables(machine);
-    let id =
-        if machine.handoff.quirks.has(Quirks::PARALLEL) { retire_first(machine, id) } else { id };
+    load_tables(world);
+    let machine = world.machine;
+    let id = if machine.has(Quirks::PARALLEL) { retire_first(world, id) } else { id };
     apic_write(register::LVT_TIMER, TIMER_VECTOR.into());
-    Vcpu::new(machine, id).run()
+    let vmcb = Vmcb::new(machine.heap(), world.intercepts);
+    // Instructions are metered on one vCPU only.
+    let overhead = if id == 0 { test_qemu(machine, vmcb) } else { 0 };
+    let vcpu = Vcpu::new(machine, id, vmcb, world.intercepts);
+    run(vcpu, Host::new(&world.host), Meter::new(overhead))
+}
+
+/// Ends the VM on a QEMU that can't run it. Returns how long a run of no guest instruction takes.
+fn test_qemu(machine: &Machine, vmcb: &mut Vmcb) -> u64 {
+    // An unpaged guest with nothing mapped. Old QEMUs let it reach a HLT in the ROM.
+    let state = vmcb.state_mut();
+    state.cs = Segment::new(8, 0xc9b, u32::MAX);
+    (state.cr0, state.efer, state.rflags, state.rip) = (CR0_PE | CR0_ET, EFER_SVME, 2, HALT_IN_ROM);
+    vmcb.prepare(machine.heap().pages(1), false);
+    let overhead = vmcb.timed_run();
+    if vmcb.control().exit_code() != exit::NESTED_FAULT {
+        machine.end(format_args!(
+            "stopped this QEMU skips nested paging for a guest without paging; \
+             install QEMU 7.2.15 or later"
+        ));
+    }
+    if vectors::qemu_skips_xsavec() {
+        machine.end(format_args!(
+            "stopped this QEMU skips the XSAVEC instruction, so programs would crash; \
+             install a later release, such as 10.0.13"
+        ));
+    }
+    overhead
 }
 
 /// Has the first CPU and the spare change APIC ids, and stops the first. Returns this CPU's id.
-fn retire_first(machine: &Machine, id: u8) -> u8 {
-    let spare = machine.handoff.cpus;
+fn retire_first(world: &World, id: u8) -> u8 {
+    let spare = world.machine.handoff().cpus;
     if id == 0 {
         apic_write(register::ID, spare << 24);
-        machine.first_has_retired.store(true, Ordering::SeqCst);
+        world.first_has_retired.store(true, Ordering::SeqCst);
         hardware::park();
     }
     if u32::from(id) != spare {
         return id;
     }
-    while !machine.first_has_retired.load(Ordering::SeqCst) {
+    while !world.first_has_retired.load(Ordering::SeqCst) {
         spin_loop();
     }
     apic_write(register::ID, 0);
     0
 }
 
-fn build(handoff: &'static mut Handoff) -> &'static Machine {
+fn build(handoff: &'static mut Handoff) -> &'static World {
     assert!(handoff.version == handoff::VERSION, "emulator.bin is from another version; run make");
     cpuid::restrict(&mut handoff.cpuid, hardware::cpuid);
     let handoff = &*handoff;
     apic_write(register::LVT_TIMER, MASKED);
     let size = handoff::heap_size(&handoff.regions, handoff.cpus);
     // SAFETY: the host side set this part of QEMU's fresh RAM aside for the heap.
-    let heap = unsafe { Heap::new(handoff.heap, size) };
-    let machine = Machine::new(handoff, heap, Clock::calibrate());
+    let heap = unsafe { Heap::new(handoff.heap, size) }.leak();
+    let machine = &*heap.keep(Machine::new(handoff, heap, Clock::calibrate()));
+    let space = AddressSpace::new(heap);
+    let world = &*heap.keep(World {
+        machine,
+        host: Common::new(handoff, heap, space),
+        intercepts: Intercepts::new(heap),
+        interrupt_table: interrupt_table(heap),
+        space,
+        first_has_retired: AtomicBool::new(false),
+    });
 
-    MACHINE.write(&raw const *machine as u64);
+    WORLD.write(&raw const *world as u64);
     // INIT, then start at the ROM's last page, to all other CPUs.
     apic_write(register::ICR, 0xc_4500);
     apic_write(register::ICR, 0xc_46ff);
@@ -102,14 +160,9 @@ fn build(handoff: &'static mut Handoff) -> &'static Machine {
     let first = (&raw const *handoff).wrapping_add(1).cast::<LaunchPage>();
     // SAFETY: that many pages follow the handoff, and nothing writes to them.
     for page in unsafe { core::slice::from_raw_parts(first, handoff.pages as usize) } {
-        let place = machine.memory.launch(page, &handoff.cpuid);
-        if page.kind == LaunchPage::VMSA
-            && let Some(vmsa) = &mut machine.cpus[0].mailbox.lock().vmsas[0]
-        {
-            (vmsa.gpa, vmsa.host, vmsa.page) = (place.gpa, place.host, Some(place.page));
-        }
+        machine.launch(page);
     }
-    machine
+    world
 }
 
 /// Makes 640 KiB to 1 MiB plain RAM, as it is in an SNP VM, by the host bridge's PAM and SMRAM.
@@ -120,34 +173,20 @@ fn expose_legacy_ram() {
     }
 }
 
-pub fn interrupt_table(heap: &Heap) -> Physical {
+fn interrupt_table(heap: &Heap) -> Physical {
     let table = heap.pages(1);
     for (vector, entry) in (0..).zip(&interrupt_entries) {
         let address = entry.as_ptr() as u64;
         let gate = address & 0xffff | CODE_SELECTOR << 16 | 0x8e << 40 | (address >> 16) << 48;
-        table.add(vector * 16).write([gate, address >> 32]);
+        table.add(vector * 16).write_bytes(&[gate, address >> 32]);
     }
     table
 }
 
-/// Copies the top two levels of the ROM's page tables, so that 64-bit PCI windows can be added.
-/// Returns the root; the next page is the level below.
-pub fn page_tables(heap: &Heap) -> Physical {
-    let rom: u64;
-    // SAFETY: reading CR3 has no side effects.
-    unsafe { asm!("mov {}, cr3", out(reg) rom) };
-    let root = heap.pages(2);
-    for index in [0, 511 * 8] {
-        root.add(index).write(root.add(PAGE).0 | 0x23);
-        root.add(PAGE + index).write(Physical(rom + PAGE + index).read::<u64>());
-    }
-    root
-}
-
-fn load_tables(machine: &Machine) {
-    let pointer = u128::from(machine.interrupt_table.0) << 16 | 0xfff;
+fn load_tables(world: &World) {
+    let pointer = u128::from(world.interrupt_table.0) << 16 | 0xfff;
     // SAFETY: both tables are complete, and the page tables map what the ROM's do.
     unsafe {
-        asm!("lidt [{}]", "mov cr3, {}", in(reg) &raw const pointer, in(reg) machine.page_tables.0);
+        asm!("lidt [{}]", "mov cr3, {}", in(reg) &raw const pointer, in(reg) world.space.root().0);
     }
 }

@@ -3,8 +3,8 @@
 
 .set TABLES, 0xfff80000
 .set START, 0xfffff000
-.set TABLE, 0x23        // Present, writable, accessed.
-.set GIGABYTE, 0xe3     // The same, dirty and large.
+.set TABLE, {table}
+.set GIGABYTE, {gigabyte}
 
 .section .boot.tables, "a"
     .quad TABLES + 0x1000 + TABLE

@@ -1,37 +1,35 @@
 //! A bare-metal SVM hypervisor that gives its guest the SEV-SNP architecture. It is QEMU's boot
-//! ROM, and plays both the processor's part (`exits`, `instructions`, `events`, `memory`) and the
-//! host's (`ghcb`, `msrs`, `devices`). `docs/emulator.md` has the overview.
+//! ROM, and plays both the processor's part and the host's. `docs/emulator.md` has the overview.
+//!
+//! Each module imports only those below it. What needs no hardware is in `nsgx-snp-model`.
+//!
+//! | Module | Owns |
+//! |---|---|
+//! | `boot` | QEMU's CPUs until each runs a vCPU, and the tests of QEMU itself |
+//! | `run` | The loop, which gives each exit to one of the next three |
+//! | `host` | What KVM would: interrupts, the GHCB, devices, MSRs; and a hostile host's deeds |
+//! | `meter` | The benchmarks' meter and the profiler |
+//! | `processor` | Nothing. It carries out instructions and raises faults |
+//! | `vcpu` | A VMCB, and which VMSA is in it |
+//! | `machine` | What all vCPUs reach: the RMP and its nested tables, mailboxes, counters |
+//! | `qemu` | The real CPU, APIC, ports and memory. Only it and `boot` have `unsafe` |
 
 #![no_std]
 #![no_main]
 #![expect(clippy::cast_possible_truncation, reason = "registers are narrowed as instructions do")]
 
-mod attack;
 mod boot;
-mod clock;
-mod compacted;
-mod counters;
-mod devices;
-mod eoi;
-mod events;
-mod exits;
-mod ghcb;
-mod hardware;
-mod instructions;
-mod interrupts;
+mod host;
 mod machine;
-mod memory;
 mod meter;
-mod msrs;
-mod nested;
-mod operand;
-mod paging;
-mod physical;
-mod quirks;
-mod svm;
+mod processor;
+mod qemu;
+mod run;
 mod vcpu;
 
 use core::fmt::Write;
+
+use crate::qemu::hardware;
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {

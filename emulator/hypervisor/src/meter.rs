@@ -5,92 +5,67 @@
 
 use core::fmt::Write;
 
+use nsgx_snp_model::cpu::decode::VMMCALL;
 use nsgx_snp_model::host::{METER_COUNTER, METER_READ, Quirks};
-use zerocopy::IntoBytes;
 
-use crate::counters::{self, Counter};
-use crate::hardware::{Log, tsc};
-use crate::svm::exit;
+use crate::qemu::clock::Clock;
+use crate::qemu::control::exit;
+use crate::qemu::hardware::Log;
+use crate::qemu::svm::Vmcb;
 use crate::vcpu::Vcpu;
 
 /// Samples are at most this many instructions apart.
 const SAMPLE_SPAN: u64 = 8191;
 
-#[derive(Default)]
 pub struct Meter {
-    /// The hypervisor's own instructions in a [`Vcpu::timed_run`].
-    pub overhead: u64,
+    /// The hypervisor's own instructions in a [`Vmcb::timed_run`].
+    overhead: u64,
     /// Each reading turns this over, if there is to be a profile.
     sampling: bool,
 }
 
-impl Vcpu {
-    /// Never inlined, so that its overhead is the same for each caller.
-    #[inline(never)]
-    pub fn timed_run(&mut self) -> u64 {
-        let start = tsc();
-        self.vmcb.run();
-        tsc().wrapping_sub(start)
+impl Meter {
+    pub fn new(overhead: u64) -> Self {
+        Self { overhead, sampling: false }
     }
 
     /// Runs the guest until its next exit.
-    pub fn run_guest(&mut self) {
-        if !self.host_has(Quirks::METERS_INSTRUCTIONS) {
-            return self.vmcb.run();
+    pub fn run(&self, vcpu: &mut Vcpu) {
+        if !vcpu.machine().has(Quirks::METERS_INSTRUCTIONS) {
+            return vcpu.run(Vmcb::run);
         }
-        let ran = self.timed_run().saturating_sub(self.meter.overhead);
-        self.count_instructions(ran);
+        let ran = vcpu.run(Vmcb::timed_run).saturating_sub(self.overhead);
+        vcpu.count_instructions(ran);
         // An alarm that went off in the hypervisor says nothing about the guest.
-        if self.meter.sampling && ran > 0 && self.vmcb.exit_code as u32 == exit::INTERRUPT as u32 {
-            let _ = writeln!(Log, "sample vmpl{}.{:016x}", self.vmpl, self.vmcb.state.rip);
+        if self.sampling && ran > 0 && vcpu.control().exit_code() == exit::INTERRUPT {
+            let _ = writeln!(Log, "sample vmpl{}.{:016x}", vcpu.vmpl(), vcpu.state().rip);
         }
     }
 
-    pub fn count_instructions(&self, count: u64) {
-        if self.host_has(Quirks::METERS_INSTRUCTIONS) {
-            self.cpu.counters.add(self.vmpl, Counter::Instructions, count);
-        }
-    }
-
-    /// When to take the next sample. The gaps vary, so that no loop keeps step with them.
-    pub fn next_sample(&self) -> Option<u64> {
-        let now = self.meter.sampling.then(|| self.machine.clock.now())?;
-        let soon = self.alarm.filter(|&alarm| alarm < now + SAMPLE_SPAN);
+    /// When to take the next sample, if the timer is set for `alarm`. The gaps vary, so that no
+    /// loop keeps step with them.
+    pub fn next_sample(&self, clock: Clock, alarm: Option<u64>) -> Option<u64> {
+        let now = self.sampling.then(|| clock.now())?;
+        let soon = alarm.filter(|&alarm| alarm < now + SAMPLE_SPAN);
         Some(soon.unwrap_or(now + now.wrapping_mul(0x9e37_79b9_7f4a_7c15) % SAMPLE_SPAN))
     }
 
-    /// At a VMMCALL.
-    pub fn asks_for_meter(&self) -> bool {
-        let meters =
-            self.host_has(Quirks::METERS_EXITS) || self.host_has(Quirks::METERS_INSTRUCTIONS);
-        meters && self.vmpl != 0 && matches!(self.vmcb.state.rax, METER_READ | METER_COUNTER)
-    }
-
-    pub fn read_meter(&mut self) {
-        self.skip(3);
-        if self.vmcb.state.rax == METER_COUNTER {
-            return self.read_counter();
+    /// Answers a VMMCALL, if it is for the meter.
+    pub fn answer(&mut self, vcpu: &mut Vcpu) -> bool {
+        let machine = vcpu.machine();
+        let meters = machine.has(Quirks::METERS_EXITS) || machine.has(Quirks::METERS_INSTRUCTIONS);
+        if !meters || vcpu.vmpl() == 0 || !matches!(vcpu.state().rax, METER_READ | METER_COUNTER) {
+            return false;
         }
-        self.meter.sampling ^= self.host_has(Quirks::PROFILES);
-        let cpus = self.machine.cpus;
-        let of = |vmpl, counter| counters::sum(cpus, vmpl, counter as usize);
-        let other_exits = Counter::Io as usize..=Counter::WriteCr8 as usize;
-        let state = &mut self.vmcb.state;
-        state.rax = of(0, Counter::Switch);
-        state.rcx =
-            other_exits.map(|i| counters::sum(cpus, 0, i) + counters::sum(cpus, 1, i)).sum();
-        state.rdx = of(0, Counter::Instructions) + of(1, Counter::Instructions);
-        state.rsi = of(0, Counter::Instructions);
-    }
-
-    fn read_counter(&mut self) {
-        let (cpus, state) = (self.machine.cpus, &mut self.vmcb.state);
-        let index = state.rcx as usize;
-        let mut words = [0_u64; 3];
-        if let Some(name) = counters::NAMES.get(index) {
-            words.as_mut_bytes().iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
-            state.rax = counters::sum(cpus, 0, index) + counters::sum(cpus, 1, index);
+        vcpu.skip(VMMCALL.len());
+        let state = vcpu.state_mut();
+        if state.rax == METER_COUNTER {
+            let found = machine.totals().counter(state.rcx as usize);
+            (state.rax, [state.rcx, state.rdx, state.rsi]) = found.unwrap_or((state.rax, [0; 3]));
+        } else {
+            self.sampling ^= machine.has(Quirks::PROFILES);
+            [state.rax, state.rcx, state.rdx, state.rsi] = machine.totals().reading();
         }
-        [state.rcx, state.rdx, state.rsi] = words;
+        true
     }
 }

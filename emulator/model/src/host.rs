@@ -109,11 +109,18 @@ pub mod deed {
     pub const RIGHTS: u64 = 15;
     /// Runs the VMPL0 VMSA of the vCPU RDI on this one too.
     pub const SHARE_VMSA: u64 = 16;
-    // No host can do the last two. They let a test know what must not leak. Each bit is inverted.
+    // No host can do the next two. They let a test know what must not leak. Each bit is inverted.
     /// Copies the page at RDI to RSI.
     pub const PEEK: u64 = 17;
     /// Copies VMPCK0 to RDI.
     pub const VMPCK0: u64 = 18;
+
+    /// The processor raises #MC, or shuts down if CR4.MCE is clear.
+    pub const MACHINE_CHECK: u64 = 19;
+    /// Signals the doorbell with its flag for a machine check.
+    pub const REPORT_MACHINE_CHECK: u64 = 20;
+    /// Makes the next VMMCALL of an enclave a trap.
+    pub const TRAP_ENCLAVE: u64 = 21;
 }
 
 /// In each case the host reports success.

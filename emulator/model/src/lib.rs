@@ -4,9 +4,15 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod apic;
+pub mod counters;
+pub mod cpu;
 pub mod cpuid;
+pub mod ghcb;
 pub mod handoff;
 pub mod host;
+pub mod kvm;
+pub mod nested;
+mod page_fault;
 pub mod rmp;
 
 /// The number of VMPLs.

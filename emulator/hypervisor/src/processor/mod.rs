@@ -1,0 +1,4 @@
+//! The processor's part: what SNP hardware does by itself, where QEMU exits.
+
+pub mod faults;
+pub mod instructions;
