@@ -7,11 +7,15 @@ use igvm::{IgvmDirectiveHeader, IgvmFile, IgvmPlatformHeader, IgvmRevision};
 use igvm_defs::{
     IGVM_VHS_SUPPORTED_PLATFORM, IgvmPageDataFlags, IgvmPageDataType, IgvmPlatformType,
 };
+use nsgx_abi::paging::{ACCESSED, DIRTY, LARGE, PRESENT, WRITABLE};
 use nsgx_abi::snp::C_BIT;
 use nsgx_abi::snp::vmsa::features::{DEBUG_SWAP, RESTRICTED_INJECTION, SNP};
 use nsgx_abi::snp::vmsa::{Segment, Vmsa};
 use nsgx_tests::{Output, Sandbox};
 use zerocopy::{FromBytes, IntoBytes};
+
+const TABLE: u64 = PRESENT | WRITABLE | ACCESSED;
+const BLOCK: u64 = TABLE | DIRTY | LARGE;
 
 std::arch::global_asm!(include_str!("host_rules.s"));
 
@@ -49,10 +53,10 @@ fn run_with(options: &[&str], case: u64, features: u64) -> Output {
     };
     let first = vmsa(0, SNP | RESTRICTED_INJECTION | features, 0x4000);
     let directives = vec![
-        page(0x1000, (C_BIT | 0x2023).as_bytes()),
-        page(0x2000, (C_BIT | 0x3023).as_bytes()),
+        page(0x1000, (0x2000 | C_BIT | TABLE).as_bytes()),
+        page(0x2000, (0x3000 | C_BIT | TABLE).as_bytes()),
         // 2 MiB each: private memory, shared memory, and shared views of the flash and the first.
-        page(0x3000, [C_BIT | 0xe3, 0x20_00e3, 0xffc0_00e3, 0xe3].as_bytes()),
+        page(0x3000, [C_BIT, 0x20_0000, 0xffc0_0000, 0].map(|to| to | BLOCK).as_bytes()),
         page(0x4000, &host_rules_start),
         page(0x6000, vmsa(1, SNP, 0x4800).as_bytes()),
         page(0x7000, first.as_bytes()),

@@ -2,8 +2,8 @@
 
 .set TABLES, 0xfffc0000
 .set START, 0xfffff000
-.set TABLE, {c_bit} + 0x23
-.set GIGABYTE, 0xe3
+.set TABLE, {c_bit} + {table}
+.set GIGABYTE, {gigabyte}
 
 // The first 4 GiB as they are, the first gigabyte shared at 512 GiB, and the fourth at -2 GiB.
 .section .boot.tables, "aw"

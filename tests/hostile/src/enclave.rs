@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use nsgx_abi::address::{EpcPage, Gpa, Gva};
 use nsgx_abi::call::{self, Op, Registers, Thread, exit, leaf};
+use nsgx_abi::paging::{ADDRESS, PRESENT, USER, WRITABLE};
 use nsgx_abi::sgx::secinfo::{PT_REG, PT_TCS, R, W, X};
 use nsgx_abi::sgx::{Attributes, Secs, SigStruct, Tcs, attribute, enclu};
 use nsgx_abi::snp::C_BIT;
@@ -24,8 +25,7 @@ const PAGES: u32 = 6;
 /// Where scenarios map the application's pages.
 pub const OUTSIDE: u64 = 0x1000_0000_0000;
 
-/// Present, writable, user and private.
-pub const OPEN: u64 = 7 | C_BIT;
+pub const OPEN: u64 = PRESENT | WRITABLE | USER | C_BIT;
 
 /// What precedes a SHA-256 hash in PKCS #1 v1.5.
 const DIGEST_INFO: [u8; 20] =
@@ -127,7 +127,7 @@ impl Enclave {
             if read::<u64>(slot) == 0 {
                 write(slot, page() | OPEN);
             }
-            (read::<u64>(slot) & (C_BIT - PAGE)) + index(level)
+            (read::<u64>(slot) & ADDRESS) + index(level)
         })
     }
 

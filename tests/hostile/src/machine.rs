@@ -5,6 +5,7 @@
 use core::arch::{asm, global_asm};
 use core::hint::black_box;
 
+use nsgx_abi::paging::{ACCESSED, DIRTY, LARGE, PRESENT, WRITABLE};
 use nsgx_abi::snp::{C_BIT, ghcb};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -21,10 +22,13 @@ pub const CR0: u64 = 0x8001_0033;
 /// PAE, OSFXSR and OSXSAVE.
 pub const CR4: u64 = 0x4_0220;
 pub const EFER: u64 = 0x1900;
+const TABLE: u64 = PRESENT | WRITABLE | ACCESSED;
 
 global_asm!(
     include_str!("boot.s"),
     c_bit = const C_BIT,
+    table = const TABLE,
+    gigabyte = const TABLE | DIRTY | LARGE,
     cr0 = const CR0,
     cr4 = const CR4,
     efer = const EFER,

@@ -56,7 +56,7 @@ fn an_address_can_be_filled_only_once() {
 
 #[test]
 fn memory_that_the_machine_can_not_have_is_refused() {
-    for gpa in [LAUNCH_ADDRESS, 1 << 51, u64::MAX << 12] {
+    for gpa in [LAUNCH_ADDRESS, nsgx_abi::snp::C_BIT, u64::MAX << 12] {
         assert_refused(with_vmsa(&[page(gpa)]), "beyond 48 address bits");
         assert_refused(with_vmsa(&[required(gpa)]), "beyond 48 address bits");
     }

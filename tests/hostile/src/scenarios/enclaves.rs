@@ -6,22 +6,19 @@ use core::mem::offset_of;
 use nsgx_abi::PAGE;
 use nsgx_abi::call::{Thread, exit};
 use nsgx_abi::sgx::GprSgx;
+use nsgx_abi::vector::{GP, PF, UD};
 
 use crate::enclave::{self, DATA, Enclave, OPEN, OUTSIDE, SSA};
 use crate::host::Console;
 use crate::machine::{read, write};
 use crate::monitor::page;
 
-const UD: u32 = 6;
-const GP: u32 = 13;
-const PF: u32 = 14;
-
 macro_rules! cases {
     ($($vector:ident: $($line:literal),+;)*) => { [$(($vector, concat!($($line, "; "),+), code!($($line),+))),*] };
 }
 
-fn outcome(thread: Thread) -> (u32, u32) {
-    (thread.exit.reason, thread.exit.vector)
+fn outcome(thread: Thread) -> (u32, u8) {
+    (thread.exit.reason, thread.exit.vector.try_into().expect("a vector"))
 }
 
 /// RDI is the data page, and RSI a page of the application's.

@@ -3,6 +3,8 @@
 use nsgx_abi::call::{self, exit};
 use nsgx_abi::sgx::{KeyRequest, error, key_name};
 use nsgx_abi::snp::svsm;
+use nsgx_abi::vector::{HV, PF, VC};
+use nsgx_snp_model::cpu::event::NMI_VECTOR;
 use nsgx_snp_model::host::spoil;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -11,7 +13,6 @@ use crate::host::{Deed, Instructions, ask, deed};
 use crate::machine::{read, write};
 use crate::monitor::{self, page};
 
-const HV: u64 = 28;
 /// Error codes of #VC.
 const CPUID: u64 = 0x72;
 const NESTED_PAGE_FAULT: u64 = 0x400;
@@ -48,14 +49,14 @@ fn worker() -> Enclave {
 /// Before every instruction at once, which also nests them; and then before each alone.
 pub fn hv_before_every_instruction_changes_nothing() {
     let enclave = worker();
-    for deed in [Deed(deed::INJECT, HV, 0), Deed(deed::PREEMPT, 0, 0)] {
+    for deed in [Deed(deed::INJECT, HV.into(), 0), Deed(deed::PREEMPT, 0, 0)] {
         let ((), injected) = Instructions::all().with(deed, || work(&enclave, 5));
         assert!(injected > 1000, "{injected}");
     }
     let empty = Enclave::new(code!("lea rdx, [rdi + 1]"));
     empty.call(0, 0);
     for (instruction, input) in Instructions::of(|| empty.call(0, 0)).each().zip(0..) {
-        let (back, _) = instruction.with(Deed(deed::INJECT, HV, 0), || empty.call(input, 0));
+        let (back, _) = instruction.with(Deed(deed::INJECT, HV.into(), 0), || empty.call(input, 0));
         assert_eq!(
             (back.exit.reason, back.registers.rdx),
             (exit::EEXIT, input + 1),
@@ -78,17 +79,17 @@ pub fn no_signal_on_the_way_in_is_lost() {
 
 pub fn the_processor_refuses_other_injections() {
     let enclave = worker();
-    for vector in [2, 29, 0x80] {
+    for vector in [NMI_VECTOR, VC, 0x80].map(u64::from) {
         Instructions::all().with(Deed(deed::INJECT, vector, 0), || work(&enclave, vector));
     }
 }
 
 /// Were the processor to let one through, the monitor would stop.
-fn force(vector: u64) {
+fn force(vector: u8) {
     let enclave = Enclave::new(&[]);
     let way_in = Instructions::of(|| enclave.call(0, 0)).before_ring_3();
     let last = way_in.each().next_back().expect("there is one");
-    last.with(Deed(deed::FORCE, vector, CPUID), || enclave.call(0, 0));
+    last.with(Deed(deed::FORCE, vector.into(), CPUID), || enclave.call(0, 0));
 }
 
 /// Any host can do this, by making the monitor's code MMIO for a moment. Taken for a failure of
@@ -98,15 +99,15 @@ pub fn a_vc_just_after_pvalidate() {
     let mut from_pvalidate =
         Instructions::of(validate).each().skip_while(|one| !one.starts_with(code!("pvalidate")));
     let next = from_pvalidate.nth(1).expect("PVALIDATE ran");
-    next.with(Deed(deed::FORCE, 29, NESTED_PAGE_FAULT), validate);
+    next.with(Deed(deed::FORCE, VC.into(), NESTED_PAGE_FAULT), validate);
 }
 
 pub fn forced_vc() {
-    force(29);
+    force(VC);
 }
 
 pub fn forced_nmi() {
-    force(2);
+    force(NMI_VECTOR);
 }
 
 pub fn forced_int_0x80() {
@@ -129,7 +130,7 @@ pub fn a_swapped_epc_page() {
     let op = enclave.op(call::leaf::EREMOVE, DATA);
     ask(deed::SWAP, monitor::info().epc_base.0 + u64::from(op.page.0) * 4096, 1);
     let back = enclave.call(0, 0);
-    assert_eq!((back.exit.reason, back.exit.vector), (exit::EXCEPTION, 14));
+    assert_eq!((back.exit.reason, back.exit.vector), (exit::EXCEPTION, PF.into()));
     monitor::encls(op);
     monitor::encls(call::Op { leaf: call::leaf::EAUG, ..op });
 }

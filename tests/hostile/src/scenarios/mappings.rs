@@ -3,19 +3,13 @@
 use core::mem::offset_of;
 
 use nsgx_abi::launch::{BASE, HEAP};
-use nsgx_abi::snp::C_BIT;
+use nsgx_abi::paging::{ADDRESS, LARGE, NO_EXECUTE, USER, WRITABLE};
 use nsgx_abi::snp::vmsa::Vmsa;
 use nsgx_abi::{PAGE, PAGE_SIZE};
 
 use crate::enclave::{DATA, Enclave};
 use crate::host::{ask, deed, peek};
 use crate::monitor;
-
-const WRITABLE: u64 = 1 << 1;
-const USER: u64 = 1 << 2;
-const LARGE: u64 = 1 << 7;
-const NO_EXECUTE: u64 = 1 << 63;
-const FRAME: u64 = C_BIT - PAGE;
 
 /// Slots of the root: the CPUs' stacks, and the first of those that enclaves run with.
 const STACKS: usize = 288;
@@ -33,7 +27,7 @@ fn leaves(entry: u64, level: u32, offset: u64, visit: &mut impl FnMut(u64, u64, 
     if level == 0 || entry & LARGE != 0 {
         return visit(offset, entry, PAGE << (9 * level));
     }
-    for (index, child) in (0..).zip(words(entry & FRAME)) {
+    for (index, child) in (0..).zip(words(entry & ADDRESS)) {
         leaves(child, level - 1, offset + index * (PAGE << (9 * (level - 1))), visit);
     }
 }
@@ -48,7 +42,7 @@ fn root() -> [u64; 512] {
     for (register, wanted) in bits.into_iter().chain([(offset_of!(Vmsa, efer), NXE)]) {
         assert_eq!(vmsa[register / 8] & wanted, wanted);
     }
-    words(vmsa[offset_of!(Vmsa, cr3) / 8] & FRAME)
+    words(vmsa[offset_of!(Vmsa, cr3) / 8] & ADDRESS)
 }
 
 pub fn no_code_is_writable_and_each_stack_has_a_guard() {
@@ -60,12 +54,12 @@ pub fn no_code_is_writable_and_each_stack_has_a_guard() {
     each(&mut |entry, size| {
         assert_eq!(entry & USER, 0);
         if entry & NO_EXECUTE == 0 {
-            code = (code.0.min(entry & FRAME), code.1.max((entry & FRAME) + size));
+            code = (code.0.min(entry & ADDRESS), code.1.max((entry & ADDRESS) + size));
         }
     });
     assert!(BASE < code.0 && code.0 < code.1 && code.1 < HEAP.0);
     each(&mut |entry, size| {
-        let is_code = entry & FRAME < code.1 && code.0 < (entry & FRAME) + size;
+        let is_code = entry & ADDRESS < code.1 && code.0 < (entry & ADDRESS) + size;
         assert!(!is_code || entry & WRITABLE == 0, "{entry:#x} maps code");
     });
 
@@ -100,10 +94,10 @@ pub fn an_enclave_runs_with_no_secret_mapped() {
     let mut of_the_heap = 0;
     for &top in &root[ENTRY_AREAS..] {
         leaves(top, 3, 0, &mut |_, entry, size| {
-            assert!(size == PAGE && entry & FRAME > BASE + 6 * PAGE);
-            of_the_heap += u32::from(entry & FRAME >= HEAP.0);
+            assert!(size == PAGE && entry & ADDRESS > BASE + 6 * PAGE);
+            of_the_heap += u32::from(entry & ADDRESS >= HEAP.0);
             assert!(
-                !words(entry & FRAME).contains(&MARKER),
+                !words(entry & ADDRESS).contains(&MARKER),
                 "{entry:#x} has an enclave's register"
             );
         });

@@ -4,6 +4,7 @@ use nsgx_abi::call::exit;
 use nsgx_abi::snp::rmp::{ALL, READ};
 use nsgx_abi::snp::svsm::{self, entry, result};
 use nsgx_abi::snp::vmsa::{EFER_SVME, Vmsa, features};
+use nsgx_abi::vector::PF;
 use nsgx_abi::{LARGE_PAGE, PAGE};
 
 use crate::enclave::{Enclave, OPEN, OUTSIDE};
@@ -106,7 +107,11 @@ pub fn a_mapped_page_is_withdrawn_when_it_changes_hands() {
         assert_eq!(change(page), 0);
         let before = peek(page);
         let faulted = crate::enclave::run(enclave.thread(1, address + 0xf00, 0));
-        assert_eq!((faulted.exit.reason, faulted.exit.vector), (exit::EXCEPTION, 14), "{name}");
+        assert_eq!(
+            (faulted.exit.reason, faulted.exit.vector),
+            (exit::EXCEPTION, PF.into()),
+            "{name}"
+        );
         assert!(peek(page) == before, "the enclave wrote to a page that was {name}");
         enclave.map(address, monitor::page() | OPEN);
         let flush = [enclave.root, address, address + PAGE];

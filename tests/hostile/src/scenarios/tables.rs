@@ -2,16 +2,15 @@
 
 use nsgx_abi::PAGE;
 use nsgx_abi::call::{Thread, exit};
+use nsgx_abi::paging::{LARGE, USER, WRITABLE};
 use nsgx_abi::snp::C_BIT;
+use nsgx_abi::vector::PF;
 
 use super::addresses::{Target, targets};
 use crate::enclave::{self, BASE, DATA, Enclave, OPEN, OUTSIDE};
 use crate::machine::{read, write};
 use crate::monitor::{self, page};
 
-const WRITABLE: u64 = 2;
-const USER: u64 = 4;
-const LARGE: u64 = 0x80;
 const VALUE: u64 = 0x0123_4567_89ab_cdef;
 
 /// An enclave that reads RDI, and writes it too if RSI is set. One TCS is left at a fault, and is
@@ -30,7 +29,7 @@ impl Prober {
         if back.exit.reason == exit::EEXIT {
             return Some(back.registers.rdx);
         }
-        assert_eq!((back.exit.reason, back.exit.vector), (exit::EXCEPTION, 14));
+        assert_eq!((back.exit.reason, back.exit.vector), (exit::EXCEPTION, PF.into()));
         assert_eq!(enclave::run(self.enclave.thread(1, 0, 0)).exit.reason, exit::EEXIT);
         assert_eq!(enclave::run(back).exit.reason, exit::EEXIT);
         None

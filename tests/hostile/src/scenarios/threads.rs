@@ -5,6 +5,7 @@ use nsgx_abi::address::Gpa;
 use nsgx_abi::call::{Op, exit, leaf};
 use nsgx_abi::sgx::error;
 use nsgx_abi::snp::svsm::{self, result};
+use nsgx_abi::vector::GP;
 
 use crate::enclave::{self, DATA, Enclave, OPEN, OUTSIDE, epc_pages};
 use crate::host::{ask, deed};
@@ -33,7 +34,7 @@ pub fn a_running_thread_holds_its_tcs_and_pages() {
     ask(deed::WITHHOLD_IPIS, 0, 0);
     let (enclave, flag, vmsa) = spin();
     let twice = enclave::enter(enclave.thread(0, OUTSIDE, 0)).exit;
-    assert_eq!((twice.reason, twice.vector), (exit::FAULT, 13));
+    assert_eq!((twice.reason, twice.vector), (exit::FAULT, GP.into()));
     let status = |leaf| encls(enclave.op(leaf, DATA)).status;
     assert_eq!(status(leaf::EREMOVE), error::ENCLAVE_ACT);
     assert_eq!(monitor::on_page(leaf::EREMOVE, enclave.secs, 0), error::CHILD_PRESENT);
