@@ -148,6 +148,32 @@ fn vc_nmi_and_int_0x80_are_refused_and_would_stop_the_vm() {
 }
 
 #[test]
+fn a_machine_check_stops_the_vm() {
+    for (place, is_exception) in
+        [("the_monitor", true), ("an_enclave", true), ("the_doorbell", false)]
+    {
+        let ended = run(&format!("a_machine_check_in_{place}"));
+        ended.failure(125, &stopped(Stop::Exception));
+        assert_eq!(ended.boot_log.contains("exception 18,"), is_exception, "{ended}");
+    }
+}
+
+/// So every scenario that takes a page from the guest on 2 vCPUs needs the monitor's second one.
+#[test]
+fn the_emulator_stops_a_monitor_that_runs_one_tlbsync() {
+    const FLUSH: [u8; 9] = [0x0f, 0x01, 0xfe, 0x0f, 0x01, 0xff, 0x0f, 0x01, 0xff];
+    const NOP: u8 = 0x90;
+    let guest = Guest::new("pages_are_zeroed_and_closed_as_they_change_hands");
+    let mut image = fs::read(&guest.image).unwrap();
+    while let Some(at) = image.windows(FLUSH.len()).position(|bytes| bytes == FLUSH) {
+        image[at..][6..9].fill(NOP);
+    }
+    fs::write(&guest.image, image).unwrap();
+    guest.boot("2", "timer=dead").failure(125, "with no full INVLPGB and two TLBSYNCs");
+    guest.boot("2", "timer=dead tlbsync=once").failure(125, HELD);
+}
+
+#[test]
 fn a_vc_just_after_pvalidate_stops_the_vm() {
     run("a_vc_just_after_pvalidate").failure(125, &stopped(Stop::Exception));
 }

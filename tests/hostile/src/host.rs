@@ -50,6 +50,13 @@ pub fn peek(page: u64) -> [u64; PAGE_SIZE / 8] {
 #[derive(Clone, Copy)]
 pub struct Deed(pub u64, pub u64, pub u64);
 
+impl Deed {
+    /// Makes this what happens at a trap.
+    pub fn plan(self) {
+        vmmcall(deed::PLAN, [self.1, self.2, self.0]);
+    }
+}
+
 /// A list of the monitor's instructions.
 #[derive(Clone, Copy)]
 pub struct Instructions(u64, u64);
@@ -87,8 +94,8 @@ impl Instructions {
 
     /// Runs `action`, with the host doing `deed` before the first run of each of these
     /// instructions. Also returns how often it did.
-    pub fn with<T>(self, Deed(deed, first, second): Deed, action: impl FnOnce() -> T) -> (T, u64) {
-        vmmcall(deed::PLAN, [first, second, deed]);
+    pub fn with<T>(self, deed: Deed, action: impl FnOnce() -> T) -> (T, u64) {
+        deed.plan();
         ask(deed::SET_TRAPS, self.0, self.1);
         let result = action();
         ask(deed::CLEAR_TRAPS, self.0, self.1);

@@ -84,12 +84,32 @@ pub fn the_processor_refuses_other_injections() {
     }
 }
 
-/// Were the processor to let one through, the monitor would stop.
-fn force(vector: u8) {
+fn just_before_ring_3(deed: Deed) {
     let enclave = Enclave::new(&[]);
     let way_in = Instructions::of(|| enclave.call(0, 0)).before_ring_3();
     let last = way_in.each().next_back().expect("there is one");
-    last.with(Deed(deed::FORCE, vector.into(), CPUID), || enclave.call(0, 0));
+    last.with(deed, || enclave.call(0, 0));
+}
+
+/// Were the processor to let one through, the monitor would stop.
+fn force(vector: u8) {
+    just_before_ring_3(Deed(deed::FORCE, vector.into(), CPUID));
+}
+
+pub fn a_machine_check_in_the_monitor() {
+    just_before_ring_3(Deed(deed::MACHINE_CHECK, 0, 0));
+}
+
+/// Taken for the enclave's own exception, it would let the enclave go on with corrupt state.
+pub fn a_machine_check_in_an_enclave() {
+    let enclave = Enclave::new(code!("vmmcall"));
+    Deed(deed::MACHINE_CHECK, 0, 0).plan();
+    ask(deed::TRAP_ENCLAVE, 0, 0);
+    enclave.call(0, 0);
+}
+
+pub fn a_machine_check_in_the_doorbell() {
+    just_before_ring_3(Deed(deed::REPORT_MACHINE_CHECK, 0, 0));
 }
 
 /// Any host can do this, by making the monitor's code MMIO for a moment. Taken for a failure of
