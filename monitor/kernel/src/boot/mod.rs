@@ -9,11 +9,11 @@ mod smp;
 use alloc::boxed::Box;
 use core::arch::global_asm;
 
-use nsgx_abi::PAGE;
 use nsgx_abi::launch::{self, Firmware, MONITOR_FEATURES, Span, Stop};
 use nsgx_abi::snp::cpuid::CpuidPage;
 use nsgx_abi::snp::vmsa::{Vmsa, features};
 use nsgx_abi::snp::{C_BIT, MSR_SEV_STATUS, ghcb};
+use nsgx_abi::{PAGE, paging};
 use nsgx_core::launch::{Launch, Parameters, cpuid};
 use nsgx_core::{GUEST_FEATURES, GUEST_VMPL, OwnPages};
 use nsgx_sgx::Features;
@@ -25,7 +25,7 @@ use crate::console::stop;
 use crate::cpu::{self, Cpu, Seat};
 use crate::host::{self, Host, SharedPage, required};
 use crate::layout::physical;
-use crate::memory::paging::Table;
+use crate::memory::paging::{TABLE, Table};
 use crate::memory::rmp;
 
 /// SEV and SEV-ES, then the features.
@@ -36,6 +36,7 @@ global_asm!(
     base = const launch::BASE,
     shared = const launch::SHARED.0,
     c_bit = const C_BIT,
+    table = const TABLE, large = const TABLE & !C_BIT | paging::DIRTY | paging::LARGE,
     cr0 = const cpu::CR0,
     cr4 = const cpu::CR4,
     efer = const cpu::EFER,

@@ -32,31 +32,28 @@ stub_gdtr:
     .word 23
     .quad stub_gdt
 
-.set TABLE, {c_bit} + 0x23
-.set LARGE, 0xe3
-
 .balign 4096
 stub_root:
-    .quad stub_identity + TABLE
+    .quad stub_identity + {table}
     .fill 256, 8, 0
-    .quad stub_window + TABLE           // the monitor's range in layout::WINDOW
+    .quad stub_window + {table}         // the monitor's range in layout::WINDOW
     .fill 253, 8, 0
-    .quad stub_top + TABLE
+    .quad stub_top + {table}
 stub_identity:
-    .quad {c_bit} + LARGE
+    .quad {c_bit} + {large}
     .fill 511, 8, 0
 stub_window:
     .set gigabyte, 0
     .rept 512
-    .quad {base} + (gigabyte << 30) + {c_bit} + LARGE
+    .quad {base} + (gigabyte << 30) + {c_bit} + {large}
     .set gigabyte, gigabyte + 1
     .endr
 stub_top:
     .fill 510, 8, 0
-    .quad stub_image + TABLE, 0         // layout::IMAGE
+    .quad stub_image + {table}, 0       // layout::IMAGE
 stub_image:
-    .quad {base} + {c_bit} + LARGE
-    .quad {shared} + LARGE
+    .quad {base} + {c_bit} + {large}
+    .quad {shared} + {large}
     .fill 510, 8, 0
 
 // No secret is handled before the boot CPU has left this stack.

@@ -59,7 +59,7 @@ hv:
 
 hv_from_user:
     push 0
-    push 28
+    push {hv}
     // The stack holds the vector, the error code, and rip, cs, rflags, rsp and ss.
 trap:
     test byte ptr [rsp + 24], 3
@@ -108,7 +108,7 @@ trap:
 
 // The one trap that ring 0 survives is a #VC for a missing page, in a guarded access.
 kernel_trap:
-    cmp qword ptr [rsp], 29
+    cmp qword ptr [rsp], {vc}
     jne fatal
     cmp qword ptr [rsp + 8], 0x404      // not validated
     je 1f
@@ -137,14 +137,14 @@ trap_handlers:
     .set vector, 0
     .rept 32
     .balign 16
-    .if vector == 28
+    .if vector == {hv}
     jmp hv
     .else
     .if ((0x60227d00 >> vector) & 1) == 0 // the processor pushes no error code
     push 0
     .endif
     .byte 0x6a, vector                  // push
-    .if (vector == 8) || (vector == 18) // #DF and #MC, on a stack of their own
+    .if (vector == {df}) || (vector == {mc}) // on a stack of their own
     jmp fatal
     .else
     jmp trap

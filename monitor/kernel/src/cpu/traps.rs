@@ -56,6 +56,7 @@ global_asm!(
     kernel_stack = const offset_of!(EntryPage, kernel_stack),
     user_code = const USER_CODE,
     user_data = const USER_DATA,
+    df = const vector::DF, mc = const vector::MC, hv = const vector::HV, vc = const vector::VC,
     selector = sym SELECTOR,
     fatal = sym fatal,
 );

@@ -23,7 +23,7 @@ pub const READ_ONLY: u64 = CODE | NO_EXECUTE;
 pub const DATA: u64 = READ_ONLY | WRITABLE;
 pub const SHARED: u64 = DATA & !C_BIT;
 /// An entry that names a table. The last level decides the rights.
-const TABLE: u64 = PRESENT | ACCESSED | WRITABLE | C_BIT;
+pub const TABLE: u64 = PRESENT | ACCESSED | WRITABLE | C_BIT;
 
 /// A page table in the heap. The entries that name tables are only ever written in this file.
 #[derive(FromZeros)]

@@ -25,5 +25,5 @@ pub use crate::signer::*;
 
 /// The statuses of a privileged leaf that are not SGX error codes.
 pub const OK: u32 = 0;
-pub const GP: u32 = nsgx_abi::call::FAULT | 13;
-pub const PF: u32 = nsgx_abi::call::FAULT | 14;
+pub const GP: u32 = nsgx_abi::call::FAULT | nsgx_abi::vector::GP as u32;
+pub const PF: u32 = nsgx_abi::call::FAULT | nsgx_abi::vector::PF as u32;

@@ -5,15 +5,11 @@ use std::sync::Arc;
 use super::*;
 
 pub mod pte {
-    pub const PRESENT: u64 = 1 << 0;
-    pub const WRITABLE: u64 = 1 << 1;
-    pub const USER: u64 = 1 << 2;
-    pub const ACCESSED: u64 = 1 << 5;
-    pub const DIRTY: u64 = 1 << 6;
-    pub const LARGE: u64 = 1 << 7;
-    pub const PRIVATE: u64 = 1 << 51;
-    pub const NO_EXECUTE: u64 = 1 << 63;
-    pub const FRAME: u64 = PRIVATE - 4096;
+    pub use nsgx_abi::paging::{
+        ACCESSED, ADDRESS as FRAME, DIRTY, LARGE, NO_EXECUTE, PRESENT, USER, WRITABLE,
+    };
+    pub use nsgx_abi::snp::C_BIT as PRIVATE;
+
     /// A private page that user mode can read, write and run.
     pub const ALL: u64 = PRESENT | WRITABLE | USER | PRIVATE;
 }

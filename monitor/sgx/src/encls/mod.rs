@@ -6,9 +6,9 @@ mod dynamic;
 mod lend;
 mod paging;
 
-use nsgx_abi::PAGE_SIZE;
 use nsgx_abi::address::EpcPage;
 use nsgx_abi::call::{FAULT, Op, leaf};
+use nsgx_abi::{PAGE_SIZE, vector};
 
 use crate::epcm::{self, BLOCKED, Enclave, Lock, Page, VALID, Vacancy};
 use crate::{Machine, NotGuestMemory, Platform, require};
@@ -17,8 +17,8 @@ use crate::{Machine, NotGuestMemory, Platform, require};
 #[derive(Clone, Copy)]
 struct Status(u32);
 
-const GP: Status = Status(FAULT | 13);
-const PF: Status = Status(FAULT | 14);
+const GP: Status = Status(FAULT | vector::GP as u32);
+const PF: Status = Status(FAULT | vector::PF as u32);
 
 impl From<NotGuestMemory> for Status {
     fn from(_: NotGuestMemory) -> Self {

@@ -6,6 +6,7 @@ use nsgx_abi::address::Gva;
 use nsgx_abi::call::{Exit, Registers};
 use nsgx_abi::sgx::enclu::EEXIT;
 use nsgx_abi::sgx::{Tcs, tcs_flag};
+use nsgx_abi::snp::VC_NOT_VALIDATED;
 
 use super::access::gprsgx;
 use super::enclu::leaf;
@@ -18,7 +19,6 @@ use crate::{Machine, Platform, USER_END, require};
 const EXIT_DB: u64 = 0x41;
 const EXIT_AC: u64 = 0x51;
 const EXIT_NESTED_PAGE_FAULT: u64 = 0x400;
-const EXIT_NOT_VALIDATED: u64 = 0x404;
 /// In a page fault's error code.
 const PROTECTION_KEY: u64 = 1 << 5;
 
@@ -67,7 +67,7 @@ impl Machine {
         registers: &Registers,
         exit_code: u64,
     ) -> bool {
-        ![EXIT_DB, EXIT_AC, EXIT_NESTED_PAGE_FAULT, EXIT_NOT_VALIDATED].contains(&exit_code)
+        ![EXIT_DB, EXIT_AC, EXIT_NESTED_PAGE_FAULT, VC_NOT_VALIDATED].contains(&exit_code)
             && !self.view_of(platform, thread).code(Gva(registers.rip)).is_illegal_exit(exit_code)
     }
 
@@ -122,7 +122,7 @@ impl Machine {
             (vector::PF, _) => return self.fill(platform, thread, address, Access::of(error_code)),
             (vector::DB, _) | (vector::VC, EXIT_DB) => return debug_trap(thread, registers),
             (vector::VC, EXIT_AC) => Fault::plain(vector::AC),
-            (vector::VC, EXIT_NOT_VALIDATED) => Access::Read.refused(address),
+            (vector::VC, VC_NOT_VALIDATED) => Access::Read.refused(address),
             // CR2 may still be that of another enclave's fault, whose offset is a secret.
             (vector::VC, EXIT_NESTED_PAGE_FAULT) => Access::Read.refused(address.page()),
             (vector::VC, _) => UD,

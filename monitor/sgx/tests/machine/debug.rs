@@ -141,7 +141,7 @@ fn opt_in_entry_single_steps_and_saves_no_tf() {
     enclave.opt_in();
     enclave.enter().interrupt();
     // The #DB itself, and the #VC of a host that intercepts it.
-    for (vector, error_code) in [(1, 0), (29, 0x41)] {
+    for (vector, error_code) in [(nsgx_abi::vector::DB, 0), (nsgx_abi::vector::VC, 0x41)] {
         let mut cpu = stepped(&enclave, enclu::ERESUME);
         assert_eq!(cpu.registers.rflags & flag::TF, flag::TF);
         assert_eq!(cpu.raise(vector, error_code, 0), Err(exception(1)));

@@ -77,7 +77,7 @@ rules! { protection_fault;
 
 /// A #VC with this exit code.
 fn intercept(exit_code: u64) -> Result<(), Exit> {
-    Enclave::launch().enter().raise(29, exit_code, OUTSIDE + 8)
+    Enclave::launch().enter().raise(nsgx_abi::vector::VC, exit_code, OUTSIDE + 8)
 }
 
 rules! { intercept;
@@ -92,7 +92,7 @@ fn intercept_of((exit_code, code): (u64, &str)) -> Result<(), Exit> {
     enclave.poke(DATA, &hex::decode(code).unwrap()[..]);
     let mut cpu = enclave.enter();
     cpu.registers.rip = DATA;
-    cpu.raise(29, exit_code, 0)
+    cpu.raise(nsgx_abi::vector::VC, exit_code, 0)
 }
 
 const INTERRUPTED: Exit = Exit { reason: exit::INTERRUPT, vector: 0, ..AEX_UD };
