@@ -78,7 +78,7 @@ pub struct Evidence {
     /// X, then Y, big-endian.
     pub aik: [u8; 96],
     /// The monitor's VMPL0 attestation report.
-    pub snp_report: [u8; 1184],
+    pub snp_report: [u8; crate::snp::report::SIZE],
     pub certificates_type: U16,
     pub certificates_size: U32,
 }

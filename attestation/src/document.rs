@@ -2,6 +2,7 @@
 
 use aws_lc_rs::digest::SHA256;
 use nsgx_abi::snp::id_block::CURVE_P384;
+use nsgx_abi::snp::number;
 use serde::Serialize;
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::UintRef;
@@ -164,20 +165,18 @@ impl Document {
 }
 
 fn public_key(key: &SubjectPublicKeyInfoOwned) -> Result<PublicKey> {
-    fn little_endian<const N: usize>(number: &[u8]) -> [u8; N] {
-        std::array::from_fn(|index| number.iter().rev().nth(index).copied().unwrap_or(0))
-    }
     let bytes = key.subject_public_key.raw_bytes();
     match (bytes, Vec::<UintRef>::from_der(bytes).as_deref()) {
         ([4, point @ ..], _) if x509::is_p384(key) && point.len() == 96 => {
-            let (x, y) = (little_endian(&point[..48]), little_endian(&point[48..]));
+            let [x, y] = [&point[..48], &point[48..]].map(number::from_big_endian);
             Ok(PublicKey {
                 id_key_digest: Some(image::key_digest(CURVE_P384, x, y)),
                 mrsigner: None,
             })
         }
         (_, Ok([modulus, _])) if modulus.as_bytes().len() == 384 => {
-            let digest = Hex::digest(&SHA256, &[&little_endian::<384>(modulus.as_bytes())]);
+            let little_endian: Vec<u8> = modulus.as_bytes().iter().rev().copied().collect();
+            let digest = Hex::digest(&SHA256, &[&little_endian]);
             Ok(PublicKey { id_key_digest: None, mrsigner: Some(digest) })
         }
         _ => Err(unreadable!("found another kind of key, wanted uncompressed P-384 or RSA-3072")),

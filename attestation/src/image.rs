@@ -6,6 +6,7 @@ use aws_lc_rs::digest::SHA384;
 use igvm::IgvmDirectiveHeader as Directive;
 use igvm_defs::IgvmPageDataType;
 use nsgx_abi::snp::id_block::PublicKey;
+use nsgx_abi::snp::number::Number;
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use serde::Serialize;
 use zerocopy::IntoBytes;
@@ -179,7 +180,7 @@ impl Image {
     }
 }
 
-/// How a report names an ID key or an author key. The coordinates are little-endian.
-pub(crate) fn key_digest(curve: u32, x: [u8; 72], y: [u8; 72]) -> Hex<48> {
+/// How a report names an ID key or an author key.
+pub(crate) fn key_digest(curve: u32, x: Number, y: Number) -> Hex<48> {
     Hex::digest(&SHA384, &[PublicKey { curve, x, y, reserved: [0; 880] }.as_bytes()])
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use aws_lc_rs::digest::SHA256;
 use nsgx_abi::snp::id_block::ALGORITHM_P384;
+use nsgx_abi::snp::number;
+pub(crate) use nsgx_abi::snp::report::SIZE;
 use nsgx_abi::snp::report::{self as abi, AUTHOR_KEY_ENABLED, CHIP_KEY_MASKED};
 use serde::Serialize;
 use zerocopy::IntoBytes;
@@ -12,8 +14,6 @@ use crate::chain::leaf_product;
 use crate::error::{Error, Result};
 use crate::x509::Certificate;
 use crate::{Check, GuestPolicyFlag, Hex, PlatformFlag, Product, SigningKey, Tcb, signature};
-
-pub(crate) const SIZE: usize = size_of::<abi::Report>();
 
 /// A report of a known version, product and kind of key. It has no padding, so its bytes are exactly
 /// those that were read.
@@ -100,13 +100,11 @@ impl Report {
     /// the file is free.
     pub fn is_signed_by(&self, key: &[u8]) -> bool {
         let abi::Signature { r, s, reserved } = &self.0.signature;
-        let padded = is_zero(&r[48..]) && is_zero(&s[48..]) && is_zero(reserved);
-        let signature: Vec<u8> =
-            r[..48].iter().rev().chain(s[..48].iter().rev()).copied().collect();
+        let [Some(r), Some(s)] = [r, s].map(number::to_big_endian) else { return false };
         let signed = &self.0.as_bytes()[..abi::SIGNED_SIZE];
         self.0.signature_algorithm == ALGORITHM_P384
-            && padded
-            && signature::p384(key, signed, &signature)
+            && is_zero(reserved)
+            && signature::p384(key, signed, [r, s].as_flattened())
     }
 
     /// `leaf` is the report's certificate, if that is known.

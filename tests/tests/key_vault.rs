@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nsgx_abi::evidence::{Evidence, SIGNED_SIZE};
+use nsgx_abi::snp::number::Number;
 use nsgx_tests::{
     Output, Run, Running, Sandbox, Shell, built, free_port, nsgx, output, root, text,
 };
@@ -57,7 +58,7 @@ fn the_demo_leaves_evidence_that_verifies_only_as_it_is() {
     let evidence = fs::read(folder.join("evidence.bin")).unwrap();
     let snp_signature =
         std::mem::offset_of!(Evidence, snp_report) + nsgx_abi::snp::report::SIGNED_SIZE;
-    for at in (0..SIGNED_SIZE).chain(SIGNED_SIZE + 4..snp_signature + 2 * 72) {
+    for at in (0..SIGNED_SIZE).chain(SIGNED_SIZE + 4..snp_signature + 2 * size_of::<Number>()) {
         let mut changed = evidence.clone();
         changed[at] ^= 1 << (at % 8);
         fs::write(folder.join("changed.bin"), changed).unwrap();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use igvm::{IgvmDirectiveHeader, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY, IGVM_VHS_SNP_ID_BLOCK_SIGNATURE};
 use nsgx_abi::snp::id_block::{ALGORITHM_P384, CURVE_P384, PublicKey};
+use nsgx_abi::snp::number::from_big_endian;
 use nsgx_tests::{Output, Sandbox, Shell, built, nsgx, output, root, text};
 use p384::ecdsa::signature::Signer;
 use p384::ecdsa::{Signature, SigningKey};
@@ -184,9 +185,6 @@ fn the_genuine_image_under_the_hosts_id_key_is_refused_and_opens_nothing() {
 
 /// Does what any host can: signs the image's ID key, which is public, with an author key.
 fn add_author_key(image: &Path) {
-    let number = |big_endian: &[u8]| {
-        std::array::from_fn(|index| big_endian.iter().rev().nth(index).copied().unwrap_or(0))
-    };
     let author = SigningKey::from_slice(&[2; 48]).unwrap();
     let point = author.verifying_key().to_sec1_point(false);
     let (x, y) = point.as_bytes()[1..].split_at(48);
@@ -207,13 +205,15 @@ fn add_author_key(image: &Path) {
     let signature: Signature = author.sign(id_key.as_bytes());
     let (r, s) = signature.split_bytes();
     (*author_key_enabled, *author_key_algorithm) = (1, ALGORITHM_P384);
-    **author_key_signature =
-        IGVM_VHS_SNP_ID_BLOCK_SIGNATURE { r_comp: number(&r), s_comp: number(&s) };
+    **author_key_signature = IGVM_VHS_SNP_ID_BLOCK_SIGNATURE {
+        r_comp: from_big_endian(&r),
+        s_comp: from_big_endian(&s),
+    };
     **author_public_key = IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY {
         curve: CURVE_P384,
         reserved: 0,
-        qx: number(x),
-        qy: number(y),
+        qx: from_big_endian(x),
+        qy: from_big_endian(y),
     };
     let (platforms, initializations) = (file.platforms().into(), file.initializations().into());
     let file = IgvmFile::new(IgvmRevision::V1, platforms, initializations, directives).unwrap();

@@ -2,6 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::number::Number;
 use super::report::Signature;
 
 /// The only version of [`IdBlock`].
@@ -23,13 +24,13 @@ pub struct IdBlock {
 }
 assert_layout!(IdBlock, 0x60);
 
-/// A report names a key by the SHA-384 of this whole structure. Coordinates are little-endian.
+/// A report names a key by the SHA-384 of this whole structure.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct PublicKey {
     pub curve: u32,
-    pub x: [u8; 72],
-    pub y: [u8; 72],
+    pub x: Number,
+    pub y: Number,
     pub reserved: [u8; 880],
 }
 assert_layout!(PublicKey, 0x404);

@@ -8,6 +8,7 @@ pub mod cpuid;
 pub mod ghcb;
 pub mod id_block;
 pub mod message;
+pub mod number;
 pub mod report;
 pub mod secrets;
 pub mod svsm;

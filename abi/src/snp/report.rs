@@ -2,6 +2,10 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::number::Number;
+
+/// The bytes of a [`Report`].
+pub const SIZE: usize = 1184;
 /// How many leading bytes the signature covers.
 pub const SIGNED_SIZE: usize = 0x2a0;
 
@@ -10,12 +14,12 @@ pub const AUTHOR_KEY_ENABLED: u32 = 1;
 /// In [`Report::key_info`]: the host has masked the VCEK.
 pub const CHIP_KEY_MASKED: u32 = 2;
 
-/// An ECDSA signature. Both numbers are little-endian and padded with zeros.
+/// An ECDSA signature.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Signature {
-    pub r: [u8; 72],
-    pub s: [u8; 72],
+    pub r: Number,
+    pub s: Number,
     pub reserved: [u8; 368],
 }
 assert_layout!(Signature, 0x200);
@@ -60,7 +64,7 @@ pub struct Report {
     pub signature: Signature,
 }
 assert_layout!(
-    Report, 1184,
+    Report, SIZE,
     report_data @ 0x50, measurement @ 0x90, reported_tcb @ 0x180, chip_id @ 0x1a0,
     launch_tcb @ 0x1f0, signature @ SIGNED_SIZE,
 );

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::mem::offset_of;
 
+use nsgx_abi::snp::number::Number;
 use nsgx_abi::snp::report::{Report as Raw, Signature};
 use serde_json::{Map, Value};
 
@@ -57,8 +58,8 @@ const FIELDS: &[(&[&str], usize, usize)] = &[
     (&["launchetcb"], 0x240, 32),
     (&["committedetcb"], 0x260, 32),
     (&["signature"], at!(signature), size_of::<Signature>()),
-    (&["signaturer"], at!(signature) + offset_of!(Signature, r), 72),
-    (&["signatures"], at!(signature) + offset_of!(Signature, s), 72),
+    (&["signaturer"], at!(signature) + offset_of!(Signature, r), size_of::<Number>()),
+    (&["signatures"], at!(signature) + offset_of!(Signature, s), size_of::<Number>()),
     // Before its version 6, `sev` kept the fields that it did not know in these.
     (&["reserved1"], at!(cpuid), 24),
     (&["reserved4"], at!(launch_mitigations), 168),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use igvm::IgvmDirectiveHeader;
 use igvm_defs::{IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY, IGVM_VHS_SNP_ID_BLOCK_SIGNATURE};
 use nsgx_abi::snp::id_block::{ALGORITHM_P384, CURVE_P384, IdBlock};
+use nsgx_abi::snp::number::from_big_endian;
 use p384::SecretKey;
 use p384::ecdsa::signature::{Signer, Verifier};
 use p384::ecdsa::{Signature, SigningKey, VerifyingKey};
@@ -68,13 +69,6 @@ pub(super) fn attach(block: &IdBlock, signature: &[u8], key: &[u8]) -> Result<Ig
     Ok(directive(block, &signature, &key))
 }
 
-/// From big-endian to AMD's form.
-fn number(bytes: &[u8]) -> [u8; 72] {
-    let mut number = [0; 72];
-    number.iter_mut().zip(bytes.iter().rev()).for_each(|(to, from)| *to = *from);
-    number
-}
-
 fn directive(block: &IdBlock, signature: &Signature, key: &VerifyingKey) -> IgvmDirectiveHeader {
     let (r, s) = signature.split_bytes();
     let point = key.to_sec1_point(false);
@@ -91,14 +85,14 @@ fn directive(block: &IdBlock, signature: &Signature, key: &VerifyingKey) -> Igvm
         id_key_algorithm: ALGORITHM_P384,
         author_key_algorithm: 0,
         id_key_signature: Box::new(IGVM_VHS_SNP_ID_BLOCK_SIGNATURE {
-            r_comp: number(&r),
-            s_comp: number(&s),
+            r_comp: from_big_endian(&r),
+            s_comp: from_big_endian(&s),
         }),
         id_public_key: Box::new(IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY {
             curve: CURVE_P384,
             reserved: 0,
-            qx: number(x),
-            qy: number(y),
+            qx: from_big_endian(x),
+            qy: from_big_endian(y),
         }),
         author_key_signature: Box::new(FromZeros::new_zeroed()),
         author_public_key: Box::new(FromZeros::new_zeroed()),

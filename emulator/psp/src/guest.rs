@@ -118,7 +118,7 @@ impl Guest {
             }
             (REPORT_REQUEST, 1) => {
                 let mut response = ReportResponse::new_zeroed();
-                response.report_size = 0x4a0;
+                response.report_size = size_of::<Report>().try_into().expect("it fits a page");
                 match self.report(sender, &parse(body)?) {
                     Ok(report) => response.report = report,
                     Err(status) => response.status = status,

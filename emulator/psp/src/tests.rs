@@ -14,12 +14,13 @@ use nsgx_abi::snp::message::{
     Header, KEY_REQUEST, KeyRequest, KeyResponse, REPORT_REQUEST, ReportRequest, ReportResponse,
     SELECT_VCEK,
 };
+use nsgx_abi::snp::number::from_big_endian;
 use nsgx_abi::snp::report::Report;
 use nsgx_abi::snp::secrets::SecretsPage;
 use p384::ecdsa::SigningKey;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::signature::{little_endian, sign};
+use crate::signature::sign;
 use crate::{Chip, Guest, Identity, Launch, LaunchError, PageType};
 
 const TCB: u64 = u64::from_le_bytes([4, 0, 0, 0, 0, 0, 24, 219]);
@@ -39,7 +40,12 @@ fn signer(seed: u8) -> SigningKey {
 fn public(key: &SigningKey) -> PublicKey {
     let point = key.verifying_key().to_sec1_point(false);
     let (x, y) = point.as_bytes()[1..].split_at(48);
-    PublicKey { curve: CURVE_P384, x: little_endian(x), y: little_endian(y), reserved: [0; 880] }
+    PublicKey {
+        curve: CURVE_P384,
+        x: from_big_endian(x),
+        y: from_big_endian(y),
+        reserved: [0; 880],
+    }
 }
 
 /// All that goes into a launch. Keys are given by the seeds of [`signer`].

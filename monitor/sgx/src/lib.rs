@@ -30,7 +30,7 @@ use core::sync::atomic::AtomicU64;
 
 use nsgx_abi::address::EpcPage;
 use nsgx_abi::paging::USER_END;
-use nsgx_abi::sgx::{attribute, miscselect};
+use nsgx_abi::sgx::{Report, attribute, miscselect};
 
 pub use nsgx_crypto::Features;
 pub use platform::*;
@@ -107,7 +107,7 @@ impl Machine {
     }
 
     /// Whether `report` came from an EREPORT on this machine, aimed at the quoting identity.
-    pub fn verify_quoting_report(&self, report: &[u8; 432]) -> bool {
+    pub fn verify_quoting_report(&self, report: &[u8; size_of::<Report>()]) -> bool {
         self.keys.verify_for_quoting(&zerocopy::transmute!(*report))
     }
 }

@@ -16,6 +16,7 @@ use igvm_defs::{
     IgvmPageDataType, IgvmPlatformType,
 };
 use nsgx_abi::snp::id_block::{IdBlock, PublicKey};
+use nsgx_abi::snp::number::from_big_endian;
 use nsgx_abi::snp::vmsa::{LAUNCH_ADDRESS, Vmsa};
 use nsgx_emulator::{Config, Launch, Options};
 use nsgx_snp_model::handoff::{Handoff, LaunchPage};
@@ -99,25 +100,28 @@ fn file(guest_policy: u64, directives: &[Directive]) -> Vec<u8> {
     bytes
 }
 
-/// From big-endian to AMD's form.
-fn number(bytes: &[u8]) -> [u8; 72] {
-    std::array::from_fn(|i| if i < 48 { bytes[47 - i] } else { 0 })
-}
-
 /// Signs `directives` at SVN 3 with an ID key, and that with an author key.
 fn id_block(directives: &[Directive]) -> Directive {
     let keys = [1, 2].map(|seed| SigningKey::from_slice(&[seed; 48]).unwrap());
     let [id, author] = keys.each_ref().map(|key| {
         let point = key.verifying_key().to_sec1_point(false);
         let (x, y) = point.as_bytes()[1..].split_at(48);
-        PublicKey { curve: 2, x: number(x), y: number(y), ..PublicKey::new_zeroed() }
+        PublicKey {
+            curve: 2,
+            x: from_big_endian(x),
+            y: from_big_endian(y),
+            ..PublicKey::new_zeroed()
+        }
     });
     let public = |PublicKey { curve, x, y, .. }| {
         Box::new(IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY { curve, reserved: 0, qx: x, qy: y })
     };
     let sign = |key: &SigningKey, message: &[u8]| {
         let (r, s) = Signer::<Signature>::sign(key, message).split_bytes();
-        Box::new(IGVM_VHS_SNP_ID_BLOCK_SIGNATURE { r_comp: number(&r), s_comp: number(&s) })
+        Box::new(IGVM_VHS_SNP_ID_BLOCK_SIGNATURE {
+            r_comp: from_big_endian(&r),
+            s_comp: from_big_endian(&s),
+        })
     };
     let (ld, family_id, image_id) = (predicted(directives), [0xfa; 16], [0x1a; 16]);
     let block = IdBlock {

@@ -86,7 +86,7 @@ fn quote<H: Hardware>(
     report: Gpa,
     evidence: Gpa,
 ) -> Result<(), Failure> {
-    let report: [u8; 432] = monitor.memory.read(cpu, report)?;
+    let report: [u8; _] = monitor.memory.read(cpu, report)?;
     require(monitor.sgx.verify_quoting_report(&report))?;
     let signed = report.first_chunk().and_then(|body| monitor.keys.quote(cpu, body));
     Ok(monitor.memory.write(cpu, evidence, &signed.ok_or(Failure(result::INVALID_REQUEST))?)?)
