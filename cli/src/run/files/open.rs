@@ -28,13 +28,33 @@ const MAX_HANDLES: usize = 1 << 20;
 /// Among the flags of the open that `execve` makes.
 const FMODE_EXEC: u32 = 0x20;
 
+/// The attributes by which the guest decides what to read, and whether it may.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Summary {
+    size: u64,
+    modified_seconds: i64,
+    modified_nanoseconds: i64,
+    mode: u32,
+}
+
+impl Summary {
+    fn of(file: &Metadata) -> Self {
+        Self {
+            size: file.size(),
+            modified_seconds: file.mtime(),
+            modified_nanoseconds: file.mtime_nsec(),
+            mode: file.mode(),
+        }
+    }
+}
+
 /// What the guest holds of a file.
 #[derive(Default)]
 pub struct Cached {
-    /// The size, time and mode that it was told, unless it knows that it must ask again.
-    attributes: Option<(u64, i64, i64, u32)>,
+    /// What it was told, unless it knows that it must ask again.
+    attributes: Option<Summary>,
     /// What it was told first, and whether it has been told anything else since.
-    first: Option<(u64, i64, i64, u32)>,
+    first: Option<Summary>,
     has_varied: bool,
     /// The file when its pages were last dropped by an open.
     pages: Option<Version>,
@@ -43,12 +63,8 @@ pub struct Cached {
 }
 
 impl Cached {
-    fn summary(file: &Metadata) -> (u64, i64, i64, u32) {
-        (file.size(), file.mtime(), file.mtime_nsec(), file.mode())
-    }
-
     pub fn set_attributes(&mut self, file: &Metadata) {
-        let told = Self::summary(file);
+        let told = Summary::of(file);
         self.has_varied |= *self.first.get_or_insert(told) != told;
         self.attributes = Some(told);
     }
@@ -57,7 +73,7 @@ impl Cached {
     /// matter which the guest kept, and a doubt could fail an open that has used up its retry.
     pub fn doubt_attributes(&mut self) {
         if self.has_varied || self.attributes.is_none() {
-            self.attributes = Some(Default::default());
+            self.attributes = Some(Summary::default());
         }
     }
 
@@ -66,7 +82,7 @@ impl Cached {
     }
 
     fn is_outdated(&self, file: &Metadata) -> bool {
-        file.is_file() && self.attributes.is_some_and(|told| told != Self::summary(file))
+        file.is_file() && self.attributes.is_some_and(|told| told != Summary::of(file))
     }
 }
 
