@@ -8,6 +8,8 @@ mod completions;
 mod doctor;
 #[cfg(feature = "vm")]
 mod image;
+#[cfg(feature = "vm")]
+mod machine;
 mod message;
 #[cfg(feature = "vm")]
 mod run;

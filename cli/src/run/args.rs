@@ -11,6 +11,7 @@ use nsgx_abi::launch::MAX_CPUS;
 use nsgx_attestation::Hex;
 
 use super::files;
+use crate::machine::Platform;
 
 const MIB: u64 = 1 << 20;
 const MIN_MEMORY: u64 = 256 * MIB;
@@ -102,13 +103,6 @@ impl Args {
         self.files.add_read_only(files);
         self
     }
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Platform {
-    Auto,
-    Emulator,
-    Snp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

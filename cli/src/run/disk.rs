@@ -18,7 +18,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::args::{Args, Publish};
-use super::platform::Launch;
+use super::launch::Launch;
 use super::qemu::{self, Qemu, VIRTIO};
 use super::{Exit, POWER_OFF_TIME, STATUS_TIMEOUT, network, ports, stdio, tell, terminal};
 use crate::state::State;
@@ -56,7 +56,7 @@ pub fn run(
     deadline: Option<Instant>,
 ) -> Result<u8> {
     let disk = Disk::open(path).with_context(|| format!("cannot use the disk {path:?}"))?;
-    let executable = qemu::find(args.qemu.as_deref())?;
+    let executable = crate::machine::find_qemu(args.qemu.as_deref())?;
     let published = publish(args)?;
     let create = |path| File::create(&path).with_context(|| format!("cannot write {path:?}"));
     let mut folder = state.new_run()?;
@@ -108,7 +108,7 @@ pub fn run(
 
     launch.finish_log(&log_path);
     if let Some(file) = stats {
-        launch.write_stats(file, &Default::default())?;
+        super::stats::write(&launch, file, &Default::default())?;
     }
     match end {
         End::Guest(Some(reason)) if reason == "guest-shutdown" => Ok(0),

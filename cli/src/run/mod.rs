@@ -3,33 +3,36 @@
 mod agent;
 mod args;
 mod disk;
+mod ending;
 mod files;
+mod image;
 mod job;
+mod launch;
 mod network;
 mod overhead;
-mod platform;
 mod ports;
 mod qemu;
 mod session;
+mod sizes;
 mod snp;
+mod stats;
 mod stdio;
 mod terminal;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-pub use args::{Args, Platform};
+pub use args::Args;
+use launch::Launch;
 use nsgx_link::STATUS_FAILED;
-use platform::Launch;
 use qemu::Qemu;
-pub use qemu::find as find_qemu;
 use session::{End, Session};
 
+use crate::machine::find_qemu;
 use crate::message::tell;
 use crate::state::{self, State};
 
@@ -68,7 +71,7 @@ fn run(args: &Args) -> Result<u8> {
     }
     let hidden = [Some(state.folder.clone()), default_state.and_then(|f| f.canonicalize().ok())];
     let (job, rules) = job::plan(args, hidden.into_iter().flatten())?;
-    let executable = qemu::find(args.qemu.as_deref())?;
+    let executable = find_qemu(args.qemu.as_deref())?;
     let ports = ports::Ports::open(args)?;
     let create = |path| File::create(&path).with_context(|| format!("cannot write {path:?}"));
 
@@ -95,11 +98,11 @@ fn run(args: &Args) -> Result<u8> {
     let is_ending = is_powering_off || matches!(end, End::Lost);
     let qemu_failure = qemu.end(if is_ending { POWER_OFF_TIME } else { Duration::ZERO });
     launch.finish_log(&log_path);
-    if driver_counters.is_none() && ran_out_of_memory(&log_path) {
+    if driver_counters.is_none() && ending::ran_out_of_memory(&log_path) {
         tell("the guest ran out of memory; raise --memory");
     }
     if let Some(file) = stats {
-        launch.write_stats(file, &driver_counters.unwrap_or_default())?;
+        stats::write(&launch, file, &driver_counters.unwrap_or_default())?;
     }
 
     let cause = match end {
@@ -115,11 +118,4 @@ fn run(args: &Args) -> Result<u8> {
     };
     folder.keep_log = true;
     bail!("{cause}\nnsgx: the boot log is {}", log_path.display())
-}
-
-/// For a guest that could not say so itself, as when files in memory have taken it all.
-fn ran_out_of_memory(boot_log: &Path) -> bool {
-    // The user may have named a terminal or a pipe.
-    let log = boot_log.is_file().then(|| std::fs::read(boot_log).ok()).flatten();
-    String::from_utf8_lossy(&log.unwrap_or_default()).contains("] Out of memory")
 }

@@ -9,15 +9,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{AccessFlags, access, getpid, getppid};
+use nix::unistd::{getpid, getppid};
 
-use super::platform::Launch;
+use super::launch::Launch;
 use super::{files, network};
 use crate::{assets, message};
 
-const NAME: &str = "qemu-system-x86_64";
 /// QEMU's stderr, in the run's folder.
 pub const LOG: &str = "qemu.log";
 /// The serial port is slow, so only warnings go there; `dmesg` in the guest has the rest.
@@ -29,24 +28,6 @@ const KERNEL_COMMAND_LINE: &str = "console=ttyS0 loglevel=5 panic=-1 pci=lastbus
      lsm=landlock,lockdown,yama initcall_blacklist=sgx_init";
 /// An SNP guest refuses a virtio device that might reach into its private memory.
 pub const VIRTIO: &str = "iommu_platform=on,disable-legacy=on";
-
-/// The one that the user chose, as a shell would find it, or the usual one.
-pub fn find(chosen: Option<&Path>) -> Result<PathBuf> {
-    let can_run = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
-    let name = chosen.unwrap_or(NAME.as_ref());
-    if name.as_os_str().as_bytes().contains(&b'/') {
-        let path = std::path::absolute(name)?;
-        ensure!(can_run(&path), "--qemu is {name:?}, which is not an executable file");
-        return Ok(path);
-    }
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or("/usr/bin".into()))
-        .filter_map(|folder| std::path::absolute(folder.join(name)).ok())
-        .find(can_run)
-        .with_context(|| {
-            let name = name.display();
-            format!("{name} is not on PATH; install QEMU (on Debian: apt install qemu-system-x86)")
-        })
-}
 
 /// The machine, with no device yet.
 pub fn command(executable: &Path, launch: &Launch) -> Command {

@@ -103,7 +103,7 @@ impl Host {
         };
         let [sev_features, sev_bits, ..] = cpuid(0x8000_001f);
         let kvm_snp = kvm_snp();
-        let qemu = crate::run::find_qemu(qemu).map_err(|error| format!("{error:#}"));
+        let qemu = super::find_qemu(qemu).map_err(|error| format!("{error:#}"));
         let is_missing = |name: &&str| crate::assets::path(name).is_err();
         Self {
             cpu_name: field("model name").into(),

@@ -1,8 +1,5 @@
 //! `nsgx doctor`: what this machine can do, and the cure for what it can't.
 
-mod checks;
-mod facts;
-
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -11,9 +8,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use self::checks::{Ability, Check, Status};
-use self::facts::{Host, Machine};
-use crate::run::Platform;
+use crate::machine::Platform;
+use crate::machine::checks::{self, Ability, Check, Status};
+use crate::machine::facts::Machine;
 
 /// Of the JSON output.
 const VERSION: u64 = 1;
@@ -46,18 +43,6 @@ pub fn main(args: &Args) -> ExitCode {
             ExitCode::from(2)
         }
     }
-}
-
-/// Whether `--platform auto` should take the hardware. Most machines are ruled out by one file.
-pub fn can_run_snp(qemu: Option<&Path>) -> bool {
-    facts::kvm_snp() == Some(true) && snp_obstacle(qemu).is_none()
-}
-
-/// The first thing that keeps this machine from running a VM on its hardware, with the cure.
-pub fn snp_obstacle(qemu: Option<&Path>) -> Option<String> {
-    let checks = checks::snp(&Host::probe(qemu));
-    let Check { found, cure, .. } = checks.into_iter().find(|c| c.status == Status::Failed)?;
-    Some(format!("{found}: {}", cure?))
 }
 
 fn examine(args: &Args) -> Result<bool> {
