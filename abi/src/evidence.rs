@@ -13,6 +13,8 @@ pub const QUOTE_VERSION: u16 = 3;
 pub const KEY_TYPE: u16 = 0x4e53;
 /// The version of everything in the file that is ours.
 pub const FORMAT_VERSION: u16 = 1;
+/// The same layout, from a VM that was booted as an older CPUSVN than its SNP report shows.
+pub const OLDER_CPU_SVN_VERSION: u16 = 2;
 /// Stands where Intel's quoting enclave puts Intel's id.
 pub const VENDOR_ID: [u8; 16] = *b"nsgx.sev-snp.aik";
 
@@ -51,7 +53,7 @@ pub struct Header {
 assert_layout!(Header, 48);
 
 impl Header {
-    /// The header that the monitor writes.
+    /// The header that the monitor writes, unless it was booted as an older CPUSVN.
     pub const CURRENT: Self = Self {
         version: U16::new(QUOTE_VERSION),
         key_type: U16::new(KEY_TYPE),
@@ -61,6 +63,9 @@ impl Header {
         vendor_id: VENDOR_ID,
         user_data: [0; 20],
     };
+    /// The header that it then writes. The AIK signs it, so nobody can pass it off as the other.
+    pub const OLDER_CPU_SVN: Self =
+        Self { format_version: U16::new(OLDER_CPU_SVN_VERSION), ..Self::CURRENT };
 }
 
 /// The fixed part of a file, which is all that the monitor writes. Certificates need no

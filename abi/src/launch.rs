@@ -6,6 +6,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::address::Gpa;
+use crate::sgx::CpuSvn;
 use crate::snp::vmsa::features;
 use crate::{LARGE_PAGE, PAGE};
 
@@ -75,21 +76,26 @@ pub const ALLOW_NO_TIMER: u64 = 1;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Sizes {
-    /// [`Sizes::VERSION`].
+    /// [`Sizes::VERSION`] or [`Sizes::WITH_CPU_SVN`].
     pub version: u32,
     /// In large pages.
     pub heap: u32,
     pub boot_epc_pages: u32,
     pub max_epc_pages: u32,
+    /// With [`Sizes::WITH_CPU_SVN`], the CPUSVN to boot as.
+    pub cpu_svn: CpuSvn,
 }
-assert_layout!(Sizes, 16);
+assert_layout!(Sizes, 32);
 
 impl Sizes {
     pub const VERSION: u32 = 1;
+    /// A version and not a flag, so that a monitor which would ignore the CPUSVN does not boot.
+    pub const WITH_CPU_SVN: u32 = 2;
 
     /// Parameters whose heap is enough for this many vCPUs and for RAM that ends at `ram_end`.
     pub fn new(cpus: u32, ram_end: u64, boot_epc_pages: u32, max_epc_pages: u32) -> Self {
-        let mut sizes = Self { version: Self::VERSION, heap: 0, boot_epc_pages, max_epc_pages };
+        let (version, cpu_svn) = (Self::VERSION, CpuSvn::default());
+        let mut sizes = Self { version, heap: 0, boot_epc_pages, max_epc_pages, cpu_svn };
         let heap = (2 << 20)
             + u64::from(cpus) * (112 << 10)
             + ram_end.max(1 << 32) / PAGE * 2
@@ -128,6 +134,9 @@ pub struct MemoryRange {
 }
 assert_layout!(MemoryRange, 24);
 
+/// In the boot log, this comes before the VM's own CPUSVN in hex.
+pub const CPU_SVN_LABEL: &str = "this VM's CPUSVN is ";
+
 /// The GHCB's reason set under which the monitor asks to be terminated. 0 is AMD's, 1 is Linux's.
 pub const STOP_REASON_SET: u8 = 5;
 
@@ -145,12 +154,13 @@ pub enum Stop {
     Psp,
     Exception,
     Random,
+    CpuSvn,
 }
 
 impl Stop {
     /// What a reason code means.
     pub fn explain(code: u8) -> Option<&'static str> {
-        const TEXTS: [&str; 10] = [
+        const TEXTS: [&str; 11] = [
             "the monitor panicked or its heap is too small for this VM",
             "SEV_STATUS is not SNP with restricted injection, and at most debug swap",
             "the CPUID page is full, or lacks a feature that the monitor needs",
@@ -161,6 +171,7 @@ impl Stop {
             "the PSP gave no attestation report",
             "the monitor took an exception",
             "RDRAND keeps failing",
+            "the CPUSVN to boot as is newer than the VM's own",
         ];
         TEXTS.get(usize::from(code).checked_sub(1)?).copied()
     }

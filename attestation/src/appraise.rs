@@ -32,7 +32,7 @@ pub(crate) fn vm(policy: &Policy, claims: &Claims) -> Vec<Check> {
         among("signing-key", snp.signing_key, policy.signing_key.as_slice()),
         cloud_provider(policy, snp),
         among("chip-id", snp.chip_id, &policy.chip_id),
-        Some(tcb(policy, snp)),
+        Some(tcb(policy, claims)),
         flags("require-platform", &snp.platform_flags, &policy.require_platform, true),
         flags("forbid-platform", &snp.platform_flags, &policy.forbid_platform, false),
         mitigations(policy, snp),
@@ -53,7 +53,8 @@ pub(crate) fn vm(policy: &Policy, claims: &Claims) -> Vec<Check> {
         Some(listed(name, snp.measurement, &policy.monitor)),
         Some(id_key(policy, snp, is_evidence)),
         author_key(policy, snp, is_evidence),
-        at_least("min-guest-svn", snp.guest_svn, policy.min_guest_svn),
+        older_cpu_svn(policy, claims),
+        guest_svn(policy, claims),
         equal("family-id", snp.family_id, policy.family_id),
         equal("image-id", snp.image_id, policy.image_id),
         if is_evidence {
@@ -127,10 +128,33 @@ fn cloud_provider(policy: &Policy, snp: &SnpClaims) -> Option<Check> {
         .or_else(|| found.map(|provider| Check::skipped(name, provider)))
 }
 
-fn tcb(policy: &Policy, snp: &SnpClaims) -> Check {
-    let Some(minimum) = policy.min_tcb else { return Check::skipped("min-tcb", snp.reported_tcb) };
-    let all = snp.tcbs();
-    let low = all.into_iter().find(|&(_, tcb)| !minimum.is_met_by(tcb));
+/// The host chooses such a boot, and what is sealed in it opens under the older monitor or firmware.
+fn older_cpu_svn(policy: &Policy, claims: &Claims) -> Option<Check> {
+    let found = format!("a VM booted as the older CPUSVN {}", claims.older_cpu_svn()?);
+    let mut check = Check::failed("older-cpusvn", found, "its own");
+    if policy.allow_older_cpusvn {
+        check.outcome = Outcome::Waived;
+    }
+    Some(check.advise(
+        "An older monitor or firmware can unseal what this enclave seals; --allow-older-cpusvn \
+         accepts that",
+    ))
+}
+
+fn guest_svn(policy: &Policy, claims: &Claims) -> Option<Check> {
+    let mut check = at_least("min-guest-svn", claims.guest_svn(), policy.min_guest_svn)?;
+    if claims.guest_svn() != claims.snp.guest_svn {
+        check.found += " in the CPUSVN";
+    }
+    Some(check)
+}
+
+fn tcb(policy: &Policy, claims: &Claims) -> Check {
+    let Some(minimum) = policy.min_tcb else {
+        return Check::skipped("min-tcb", claims.snp.reported_tcb);
+    };
+    let all = claims.tcbs();
+    let low = all.iter().copied().find(|&(_, tcb)| !minimum.is_met_by(tcb));
     let (which, tcb) = low.unwrap_or(all[0]);
     Check::new(
         "min-tcb",

@@ -1,6 +1,8 @@
 //! Recognises a file by its contents and reads it, without judging it.
 
 use aws_lc_rs::digest::SHA256;
+use nsgx_abi::evidence::OLDER_CPU_SVN_VERSION;
+use nsgx_abi::sgx::CpuSvn;
 use nsgx_abi::snp::id_block::CURVE_P384;
 use nsgx_abi::snp::number;
 use serde::Serialize;
@@ -14,12 +16,17 @@ use crate::evidence::Evidence;
 use crate::forms::Content;
 use crate::report::Report;
 use crate::x509::{self, Certificate};
-use crate::{EnclaveClaims, Hex, Image, ReportData, SigStruct, SnpClaims, Stream, image};
+use crate::{
+    EnclaveClaims, Hex, Image, Product, ReportData, SigStruct, SnpClaims, Stream, Tcb, image,
+};
 
 /// What evidence or a bare report says.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Claims {
+    /// The evidence's: 1, or 2 if the VM was booted as an older CPUSVN. `None` for a bare report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format_version: Option<u16>,
     /// `None` for a bare report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enclave: Option<EnclaveClaims>,
@@ -42,6 +49,7 @@ impl Claims {
         certificates: &[&Certificate],
     ) -> Self {
         Self {
+            format_version: evidence.map(Evidence::format_version),
             enclave: evidence.map(Evidence::claims),
             aik: evidence.map(Evidence::aik),
             snp: report.claims(leaf),
@@ -63,10 +71,39 @@ impl Claims {
         Self::new(report, evidence, carried.iter().find(is_leaf), &all).into()
     }
 
+    /// The enclave's CPUSVN, if the VM was booted as an older one than its own.
+    pub(crate) fn older_cpu_svn(&self) -> Option<Hex<16>> {
+        let is_older = self.format_version == Some(OLDER_CPU_SVN_VERSION);
+        self.enclave.as_ref().filter(|_| is_older).map(|enclave| enclave.cpu_svn)
+    }
+
+    /// The SVN that a minimum must hold for: any monitor that has it can get the enclave's keys.
+    pub(crate) fn guest_svn(&self) -> u32 {
+        let older = self.older_cpu_svn().map(|found| fields(found).guest_svn);
+        older.map_or(u32::MAX, u32::from_le_bytes).min(self.snp.guest_svn)
+    }
+
+    /// The TCBs that a minimum must hold for. The host can launch under old firmware, or go back to
+    /// the committed one, and still have a recent key sign. Sealing keys follow the CPUSVN's.
+    pub(crate) fn tcbs(&self) -> Vec<(&'static str, Tcb)> {
+        let SnpClaims { reported_tcb, committed_tcb, launch_tcb, product, .. } = self.snp;
+        let sealing = self.enclave.as_ref().map(|enclave| {
+            let raw = u64::from_le_bytes(fields(enclave.cpu_svn).tcb);
+            ("CPUSVN's", Tcb::decode(raw, product.unwrap_or(Product::Milan)))
+        });
+        let own =
+            [("reported", reported_tcb), ("committed", committed_tcb), ("launch", launch_tcb)];
+        own.into_iter().chain(sealing).collect()
+    }
+
     /// The enclave's, or else the report's.
     pub(crate) fn report_data(&self) -> Hex<64> {
         self.enclave.as_ref().map_or(self.snp.report_data, |enclave| enclave.report_data)
     }
+}
+
+fn fields(cpu_svn: Hex<16>) -> CpuSvn {
+    zerocopy::transmute!(cpu_svn.0)
 }
 
 /// What a certificate says. Its texts are escaped to printable ASCII.

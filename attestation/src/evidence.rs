@@ -52,14 +52,17 @@ impl Evidence {
         };
         let fixed_size = size_of::<abi::Evidence>();
         let (header, _) = Header::read_from_prefix(bytes).map_err(|_| short(fixed_size))?;
-        if header.vendor_id == abi::VENDOR_ID && header.format_version != abi::FORMAT_VERSION {
+        let known = [Header::CURRENT, Header::OLDER_CPU_SVN];
+        let wanted = known.into_iter().find(|known| known.format_version == header.format_version);
+        if header.vendor_id == abi::VENDOR_ID && wanted.is_none() {
             let found = format!("evidence format version {}", header.format_version);
-            let check = Check::failed("evidence-format", found, abi::FORMAT_VERSION);
+            let check = Check::failed("evidence-format", found, "1 or 2");
             return Err(Error::refused(check.advise("A newer format needs a newer nsgx")));
         }
-        if header != Header::CURRENT {
+        let wanted = wanted.unwrap_or(Header::CURRENT);
+        if header != wanted {
             let found = format!("the header {}", hex::encode(header.as_bytes()));
-            return refuse(found, hex::encode(Header::CURRENT.as_bytes()));
+            return refuse(found, hex::encode(wanted.as_bytes()));
         }
         let (fixed, table) =
             abi::Evidence::read_from_prefix(bytes).map_err(|_| short(fixed_size))?;
@@ -85,6 +88,10 @@ impl Evidence {
             }
         };
         Ok(Self { fixed, report: Report::new(&fixed.snp_report)?, carried, tls_binding: None })
+    }
+
+    pub fn format_version(&self) -> u16 {
+        self.fixed.header.format_version.get()
     }
 
     pub fn aik(&self) -> Hex<96> {
@@ -162,7 +169,7 @@ pub struct EnclaveClaims {
     pub xfrm: u64,
     /// What its SSA frames hold besides.
     pub miscselect: u32,
-    /// The guest SVN, the reported TCB and zeros.
+    /// The guest SVN, the reported TCB and zeros; in evidence of version 2, older ones.
     pub cpu_svn: Hex<16>,
     /// The author's choice, with KSS.
     pub isv_ext_prod_id: Hex<16>,

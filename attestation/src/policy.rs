@@ -30,7 +30,7 @@ pub struct Policy {
     /// The key that signed the ID key, for a bare report. Evidence may have none.
     #[serde(deserialize_with = "choices")]
     pub author_key_digest: Vec<Hex<48>>,
-    /// The lowest SVN in the ID block.
+    /// The lowest SVN in the ID block, and in an older CPUSVN.
     pub min_guest_svn: Option<u32>,
     /// The ID block's family.
     pub family_id: Option<Hex<16>>,
@@ -45,6 +45,8 @@ pub struct Policy {
     pub allow_debug_vm: bool,
     /// Accepts a VM whose memory a migration agent can export.
     pub allow_migration_agent: bool,
+    /// Accepts a VM that was booted as an older CPUSVN, whose monitor or firmware can unseal too.
+    pub allow_older_cpusvn: bool,
     /// Bits of the guest policy that must be set.
     pub require_guest_policy: Vec<GuestPolicyFlag>,
     /// Bits of the guest policy that must be clear.
@@ -61,7 +63,7 @@ pub struct Policy {
     /// The processor itself.
     #[serde(deserialize_with = "choices")]
     pub chip_id: Vec<Hex<64>>,
-    /// The lowest reported, committed and launch TCB.
+    /// The lowest reported, committed and launch TCB, and that of the enclave's CPUSVN.
     pub min_tcb: Option<MinTcb>,
     /// Bits of PLATFORM_INFO that must be set.
     pub require_platform: Vec<PlatformFlag>,

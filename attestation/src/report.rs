@@ -156,16 +156,6 @@ pub(crate) fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl SnpClaims {
-    /// The TCBs that a minimum must hold for. The host can launch under old firmware, or go back to
-    /// the committed one, and still have a recent key sign.
-    pub(crate) fn tcbs(&self) -> [(&'static str, Tcb); 3] {
-        [
-            ("reported", self.reported_tcb),
-            ("committed", self.committed_tcb),
-            ("launch", self.launch_tcb),
-        ]
-    }
-
     /// The mitigations that have held since the launch, and how to say so.
     pub(crate) fn mitigations(&self) -> (u64, String) {
         match (self.launch_mitigations, self.current_mitigations) {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::policy::VERSION;
-use crate::{Claims, EnclaveClaims, GuestPolicyFlag, MinTcb, PlatformFlag, SnpClaims};
+use crate::{Claims, EnclaveClaims, GuestPolicyFlag, MinTcb, PlatformFlag};
 
 /// The flags that protect a VM when they are set.
 const PROTECTIVE_PLATFORM: [PlatformFlag; 6] = [
@@ -23,15 +23,15 @@ const PROTECTIVE_GUEST_POLICY: [GuestPolicyFlag; 5] = [
 ];
 
 impl Claims {
-    /// The text of a policy that names what these claims show. It allows no debugging and no
-    /// migration agent: where they would need that, the line is there as a comment.
+    /// The text of a policy that names what these claims show. It allows no debugging, no
+    /// migration agent and no older CPUSVN: where they would need that, the line is a comment.
     pub fn starting_policy(&self) -> String {
         let mut lines = vec![
             "# Copied from unverified claims. Compare each value with one that you computed".into(),
             "# yourself (nsgx measure) before you rely on it.".into(),
             format!("version = {VERSION}"),
         ];
-        vm(&self.snp, self.enclave.is_some(), &mut lines);
+        vm(self, &mut lines);
         if let Some(claims) = &self.enclave {
             enclave(claims, &mut lines);
         }
@@ -43,10 +43,11 @@ impl Claims {
     }
 }
 
-fn vm(snp: &SnpClaims, is_evidence: bool, lines: &mut Vec<String>) {
+fn vm(claims: &Claims, lines: &mut Vec<String>) {
+    let snp = &claims.snp;
     lines.push("\n# The platform.".into());
     lines.extend(snp.product.map(|product| format!("product = [\"{product}\"]")));
-    let all = snp.tcbs().map(|(_, tcb)| tcb.as_minimum());
+    let all: Vec<_> = claims.tcbs().iter().map(|(_, tcb)| tcb.as_minimum()).collect();
     let lowest = std::array::from_fn(|at| all.iter().filter_map(|tcb| tcb.values()[at]).min());
     let parts: Vec<_> =
         MinTcb::of(lowest).named().map(|(name, value)| format!("{name} = {value}")).collect();
@@ -56,7 +57,7 @@ fn vm(snp: &SnpClaims, is_evidence: bool, lines: &mut Vec<String>) {
     lines.extend(snp.cloud_provider.iter().map(|name| format!("cloud-provider = [{name:?}]")));
 
     lines.push("\n# The VM.".into());
-    if is_evidence {
+    if claims.enclave.is_some() {
         lines.push(format!("monitor = [\"{}\"]", snp.measurement));
     } else {
         lines.push(format!("measurement = [\"{}\"]\nvmpl = {}", snp.measurement, snp.vmpl));
@@ -64,7 +65,11 @@ fn vm(snp: &SnpClaims, is_evidence: bool, lines: &mut Vec<String>) {
     lines.extend(required("guest-policy", &snp.guest_policy_flags, &PROTECTIVE_GUEST_POLICY));
     if let Some(key) = snp.id_key_digest {
         lines.push("# Whoever holds this key can unseal.".into());
-        lines.push(format!("id-key-digest = [\"{key}\"]\nmin-guest-svn = {}", snp.guest_svn));
+        lines.push(format!("id-key-digest = [\"{key}\"]\nmin-guest-svn = {}", claims.guest_svn()));
+    }
+    if claims.older_cpu_svn().is_some() {
+        lines.push("# This VM has an older CPUSVN, so it is refused without the next line.".into());
+        lines.push("# allow-older-cpusvn = true".into());
     }
     if snp.guest_policy_flags.contains(&GuestPolicyFlag::Debug) {
         lines.push("# The host can read this VM, so it is refused without the next line.".into());

@@ -8,7 +8,7 @@ use nsgx_abi::launch::{BASE, HEAP, MAX_CPUS, MemoryRange};
 use nsgx_core::launch::{MemoryMap, Parameters};
 use zerocopy::FromZeros;
 
-fuzz_target!(|input: (u32, [u32; 4], Vec<(u64, u64, u16)>)| {
+fuzz_target!(|input: (u32, [u32; 8], Vec<(u64, u64, u16)>)| {
     let (cpus, sizes, ranges) = input;
     let mut map = MemoryMap::new_zeroed();
     for (range, (first_page, pages, kind)) in map.iter_mut().zip(ranges) {

@@ -7,7 +7,7 @@ use igvm::{IgvmDirectiveHeader, IgvmFile, IgvmRevision};
 use igvm_defs::{IGVM_VHS_SNP_ID_BLOCK_PUBLIC_KEY, IGVM_VHS_SNP_ID_BLOCK_SIGNATURE};
 use nsgx_abi::snp::id_block::{ALGORITHM_P384, CURVE_P384, PublicKey};
 use nsgx_abi::snp::number::from_big_endian;
-use nsgx_tests::{Output, Sandbox, Shell, built, nsgx, output, root, text};
+use nsgx_tests::{Output, Run, Sandbox, Shell, built, nsgx, output, root, text};
 use p384::ecdsa::signature::Signer;
 use p384::ecdsa::{Signature, SigningKey};
 use p384::pkcs8::EncodePrivateKey;
@@ -23,10 +23,10 @@ fn fixtures() -> PathBuf {
     root().join("tests/fixtures")
 }
 
-/// The folder of each version that has left fixtures.
-fn versions() -> Vec<PathBuf> {
+/// The folders of fixtures that have this file.
+fn versions(file: &str) -> Vec<PathBuf> {
     let folders = fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path());
-    let versions: Vec<_> = folders.filter(|path| path.join("sealed.hex").exists()).collect();
+    let versions: Vec<_> = folders.filter(|path| path.join(file).exists()).collect();
     assert!(versions.contains(&fixtures().join("0.1.0")));
     versions
 }
@@ -83,6 +83,10 @@ impl Host {
         Vm(self.0.run(&["--image", &text(image), "--emulator", tcb]).shell())
     }
 
+    fn run_as(&self, image: &Path, cpu_svn: &str) -> Run {
+        self.0.run(&["--image", &text(image), "--emulator", NEW_TCB, "--cpusvn", cpu_svn])
+    }
+
     /// Verifies evidence, trusting the sealer and whatever the genuine ID key has signed.
     fn verify(&self, evidence: &str, genuine: &Path, flags: &[&str]) -> Output {
         fs::write(self.0.path("evidence"), evidence).unwrap();
@@ -117,7 +121,9 @@ impl Vm {
 
 #[test]
 fn evidence_and_policies_of_every_version_still_verify() {
-    for version in versions() {
+    let versions = versions("evidence.bin");
+    assert!(versions.contains(&fixtures().join("evidence-2")));
+    for version in versions {
         let mut command = nsgx();
         command.current_dir(&version).args(["verify", "evidence.bin", "--policy", "policy.toml"]);
         output(&mut command).failure(1, "This comes from the nsgx emulator");
@@ -133,7 +139,7 @@ fn an_upgrade_opens_all_that_was_sealed_before_and_nothing_opens_downwards() {
     assert_ne!(measure(&old, "launch-digest"), measure(&new, "launch-digest"));
 
     let mut vm = host.boot(&new, NEW_TCB);
-    for version in versions() {
+    for version in versions("sealed.hex") {
         let blob = fs::read_to_string(version.join("sealed.hex")).unwrap();
         let name = version.file_name().unwrap().display();
         assert_eq!(vm.open([&blob]), [format!("sealed by {name}")]);
@@ -153,11 +159,17 @@ fn an_upgrade_opens_all_that_was_sealed_before_and_nothing_opens_downwards() {
     assert_eq!(vm.open(higher), ["current", "svn", "snp", "microcode"]);
     let minimum = ["--min-guest-svn", "2", "--min-tcb", "snp=25,microcode=220"];
     host.verify(&evidence, &old, &minimum).success();
-    vm.0.finish();
+    // Gramine keeps no CPUSVN with its data, and asks for the current one.
+    assert_eq!(vm.open([&(cpu_svn(2, 25, 220) + &first_blob()[32..])]), [ANOTHER_KEY]);
+    let log = vm.0.finish().boot_log;
+    assert!(log.contains(&format!("this VM's CPUSVN is {}", cpu_svn(2, 25, 220))), "{log}");
+    let rescued = recover(&host, &new, &current);
 
     let mut vm = host.boot(&old, OLD_TCB);
     assert_eq!(vm.open([&first_blob(), &for_the_old]), ["sealed by 0.1.0", "for the old"]);
     assert_eq!(vm.open(higher), [TOO_NEW; 4]);
+    // This is why verifiers refuse a VM that was booted as an older CPUSVN.
+    assert_eq!(vm.open([&rescued]), ["while older"]);
     // Asking for a CPUSVN that it may have gives it another key.
     let relabelled = higher.map(|blob| cpu_svn(1, 24, 219) + &blob[32..]);
     assert_eq!(vm.open(relabelled.each_ref().map(String::as_str)), [ANOTHER_KEY; 4]);
@@ -166,6 +178,47 @@ fn an_upgrade_opens_all_that_was_sealed_before_and_nothing_opens_downwards() {
     refused.failure(1, "min-guest-svn: found 1");
     refused.failure(1, "min-tcb: found reported TCB bootloader=4,tee=0,snp=24");
     vm.0.finish();
+}
+
+/// Boots the `new` image and firmware as the first release's CPUSVN. Returns what it sealed then.
+fn recover(host: &Host, new: &Path, sealed_by_new: &str) -> String {
+    let old_evidence = text(fixtures().join("0.1.0/evidence.bin"));
+    let mut vm = Vm(host.run_as(new, &old_evidence).shell());
+    let [sealed, evidence] = vm.sealer(["seal:while older", "evidence"]);
+    let as_gramine_asks = sealed[..32].to_owned() + &first_blob()[32..];
+    assert_eq!(vm.open([&as_gramine_asks, sealed_by_new]), ["sealed by 0.1.0", TOO_NEW]);
+    vm.0.finish();
+
+    assert_eq!(&evidence[16..20], "0200", "the format version");
+    let refused = host.verify(&evidence, new, &[]);
+    refused.failure(
+        1,
+        &format!("older-cpusvn: found a VM booted as the older CPUSVN {}", &sealed[..32]),
+    );
+    let allowing = |evidence: &str, svn: &str, tcb: &str| {
+        host.verify(
+            evidence,
+            new,
+            &["--allow-older-cpusvn", "--min-guest-svn", svn, "--min-tcb", tcb],
+        )
+    };
+    allowing(&evidence, "1", "snp=24").success();
+    allowing(&evidence, "2", "snp=24").failure(1, "min-guest-svn: found 1 in the CPUSVN");
+    allowing(&evidence, "1", "snp=25").failure(1, "min-tcb: found CPUSVN's TCB");
+    let relabelled = format!("{}01{}", &evidence[..16], &evidence[18..]);
+    host.verify(&relabelled, new, &[]).failure(1, "enclave-signature");
+    sealed
+}
+
+#[test]
+fn a_newer_or_malformed_cpusvn_is_refused() {
+    let host = Host::new();
+    let image = host.image("image", "lib/nsgx", &host.genuine_key(), 2);
+    let run = |cpu_svn: &str| host.run_as(&image, cpu_svn).output(&["true"]);
+    let refused = run(&cpu_svn(3, 24, 219));
+    refused.failure(125, "--cpusvn has the SVN 3, where the image has 2");
+    refused.failure(125, &format!("this VM's CPUSVN is {}", cpu_svn(2, 25, 220)));
+    run("12").failure(125, "found 2 hex digits, wanted 32");
 }
 
 #[test]

@@ -92,6 +92,16 @@ structures! {
         pub reserved2: [u8; 434],
     }
 }
+
+impl CpuSvn {
+    /// Whether `other` is above this in no component. Each byte of a TCB is a component.
+    pub fn has_reached(&self, other: &Self) -> bool {
+        u32::from_le_bytes(other.guest_svn) <= u32::from_le_bytes(self.guest_svn)
+            && other.tcb.iter().zip(&self.tcb).all(|(asked, current)| asked <= current)
+            && other.reserved == [0; 4]
+    }
+}
+
 assert_layout!(CpuSvn, 16);
 assert_layout!(
     ReportBody, 384, isv_ext_prod_id @ 32, attributes @ 48, mrenclave @ 64, mrsigner @ 128,

@@ -6,12 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
-use nsgx_abi::sgx::CpuSvn;
 use table::{Advisory, CpuId, Fix, Name, Table};
 
 use crate::authorities::product_of_root;
 use crate::error::{Error, Result, escaped};
-use crate::{Check, Claims, Cpu, Outcome, PlatformFlag, Policy, Product, SnpClaims, Tcb, time};
+use crate::{Check, Claims, Cpu, Outcome, PlatformFlag, Policy, Product, SnpClaims, time};
 
 /// The name under which a processor that no table has is refused, and can be accepted.
 const UNKNOWN_CPU: &str = "unknown-cpu";
@@ -255,11 +254,7 @@ fn shortfall(fix: &Fix, claims: &Claims) -> Option<String> {
     if fix.or_smt_off && !snp.platform_flags.contains(&PlatformFlag::Smt) {
         return None;
     }
-    let cpu_svn = claims.enclave.as_ref().zip(snp.product).map(|(enclave, product)| {
-        let CpuSvn { tcb, .. } = zerocopy::transmute!(enclave.cpu_svn.0);
-        ("CPUSVN's", Tcb::decode(u64::from_le_bytes(tcb), product))
-    });
-    let low = snp.tcbs().into_iter().chain(cpu_svn).find(|&(_, tcb)| !fix.tcb.is_met_by(tcb));
+    let low = claims.tcbs().into_iter().find(|&(_, tcb)| !fix.tcb.is_met_by(tcb));
     let (bits, mitigations) = snp.mitigations();
     let found = [
         fix.no_fix.then(|| "no level fixes it".into()),

@@ -10,6 +10,7 @@ use nsgx_tests::{Output, built, output, root};
 use ring::digest::{SHA384, digest};
 use zerocopy::IntoBytes;
 
+use crate::older_cpu_svn::as_version_2;
 use crate::support::forge::{HARDWARE_ID, Machine, NOW, PROVIDER, text};
 use crate::support::real::case;
 use crate::support::{hex, policy};
@@ -50,13 +51,17 @@ impl Party {
 
     /// Verifies the machine's evidence, holding it to the advisories.
     fn evidence(&self, call: &str, machine: &Machine, lines: &str) -> Output {
+        self.file(call, machine, &machine.evidence_with(&[]), lines)
+    }
+
+    fn file(&self, call: &str, machine: &Machine, file: &[u8], lines: &str) -> Output {
         fs::create_dir_all(self.0.path().join("certs")).unwrap();
         self.write("certs/chain.der", machine.chain().concat());
         self.write("root", &machine.chain()[2]);
         self.write("list", machine.root.list(&[], Some("2026-09-01")));
         self.write("advisories", machine.advisories(""));
         let lines = format!("monitor = '{}'\n{lines}", hex(&[0x11; 48]));
-        let mut command = self.command(call, &machine.evidence_with(&[]), &lines);
+        let mut command = self.command(call, file, &lines);
         command.envs([("NSGX_TRUST_ROOT", "root"), ("NSGX_CERTS", "certs"), ("NSGX_CRL", "list")]);
         output(command.env("NSGX_ADVISORIES", "advisories"))
     }
@@ -137,6 +142,23 @@ fn a_platform_that_fails_only_advisories_is_out_of_date_and_an_error() {
             party.evidence(call, &debug, "").success(),
             "error e026\nresult a006 expired 1\n"
         );
+    }
+}
+
+#[test]
+fn an_older_cpusvn_is_an_error_unless_the_policy_allows_it() {
+    let (party, machine) = (Party::new(), genoa(31, 91).with(|m| m.enclave.cpu_svn.tcb[6] = 30));
+    let file = as_version_2(&machine, machine.evidence_with(&[]));
+    let allow = "allow-older-cpusvn = true\n";
+    for call in ["sgx", "tee"] {
+        let floor = format!("{allow}min-tcb = {{ snp = 31 }}");
+        for (lines, why) in [("allow-intel-quotes = true", "older-cpusvn"), (&floor, "min-tcb")] {
+            let refused = party.file(call, &machine, &file, lines);
+            assert_eq!(refused.success(), "error e026\nresult a006 expired 1\n");
+            assert!(refused.stderr.contains(why), "{refused}");
+        }
+        let facts = ["error 0", "result 0 expired 0", "cpusvn 000000000401000000001e5b00000000"];
+        assert_lines(&party.file(call, &machine, &file, allow), &facts);
     }
 }
 

@@ -122,9 +122,9 @@ fn bytes_left_over_are_refused_and_missing_ones_are_named() {
 fn a_newer_format_is_refused_by_name() {
     let machine = Machine::new();
     let mut file = machine.evidence();
-    file[8] = 2;
+    file[8] = 3;
     let judged = machine.verifier().verify(&file, &evidence_policy(""));
-    assert_error!(judged, Refused, "evidence format version 2, wanted 1");
+    assert_error!(judged, Refused, "evidence format version 3, wanted 1 or 2");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod evidence;
 mod forms;
 mod key_server;
 mod measurements;
+mod older_cpu_svn;
 mod other_tools;
 mod policies;
 mod real_reports;

@@ -54,7 +54,7 @@ fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     parse(&read(path, false)?).map_err(|error| in_file(path, error))
 }
 
-fn document(path: &Path) -> Result<Document> {
+pub fn document(path: &Path) -> Result<Document> {
     Document::read(&read(path, true)?).map_err(|error| match error {
         Error::Input(_) => in_file(path, error),
         // An unknown version is a refusal only where something is judged.

@@ -37,6 +37,9 @@ pub struct EvidenceArgs {
     /// Accept an enclave that the guest's kernel can read
     #[arg(long)]
     allow_debug_enclave: bool,
+    /// Accept a VM that was booted with --cpusvn; --min-guest-svn and --min-tcb hold for that too
+    #[arg(long)]
+    allow_older_cpusvn: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -65,6 +68,7 @@ pub fn evidence(args: &EvidenceArgs) -> ExitCode {
         policy.isv_prod_id = args.isv_prod_id.or(policy.isv_prod_id);
         policy.min_isv_svn = args.min_isv_svn.or(policy.min_isv_svn);
         policy.allow_debug_enclave |= args.allow_debug_enclave;
+        policy.allow_older_cpusvn |= args.allow_older_cpusvn;
         let verifier = args.common.verifier()?;
         match (&args.evidence, &args.connect) {
             (Some(path), _) => load(path, |file| verifier.verify(file, &policy)),

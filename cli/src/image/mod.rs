@@ -20,7 +20,7 @@ use p384::ecdsa::SigningKey;
 
 use self::layout::Unsigned;
 pub use self::signing::read_id_key;
-pub use self::sizes::{Sizes, is_ours, with_sizes};
+pub use self::sizes::{Sizes, is_ours, with_parameters};
 
 /// SMT is allowed; debugging and migration are not.
 pub const DEFAULT_GUEST_POLICY: u64 = policy::MUST_BE_ONE | policy::SMT;

@@ -1,10 +1,11 @@
-//! The unmeasured part of an image: how much memory the monitor gets.
+//! The unmeasured part of an image: how much memory the monitor gets, and the CPUSVN to boot as.
 
 use anyhow::{Context, Result, ensure};
 use igvm::{IgvmDirectiveHeader, IgvmFile};
 use igvm_defs::IgvmPageDataType;
 use nsgx_abi::PAGE;
 use nsgx_abi::launch::{self, BASE, MAX_CPUS, MAX_EPC_PAGES};
+use nsgx_abi::sgx::CpuSvn;
 use zerocopy::IntoBytes;
 
 use super::layout::{self, SNP};
@@ -84,10 +85,14 @@ pub fn is_ours(file: &IgvmFile) -> bool {
 }
 
 /// Fits an image to a VM, keeping its digest and signature. One that is not nsgx's stays as it is.
-pub fn with_sizes(image: &[u8], sizes: &Sizes) -> Result<Vec<u8>> {
-    let sizes = sizes.parameters()?;
+pub fn with_parameters(image: &[u8], sizes: &Sizes, cpu_svn: Option<CpuSvn>) -> Result<Vec<u8>> {
+    let mut sizes = sizes.parameters()?;
+    if let Some(cpu_svn) = cpu_svn {
+        sizes = launch::Sizes { version: launch::Sizes::WITH_CPU_SVN, cpu_svn, ..sizes };
+    }
     let file = nsgx_igvm::parse(image).context("cannot use the image")?;
     if !is_ours(&file) {
+        ensure!(cpu_svn.is_none(), "--cpusvn needs an image that `nsgx image` made");
         return Ok(image.to_vec());
     }
     let mut directives = required_memory(&sizes);

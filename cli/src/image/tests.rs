@@ -82,10 +82,10 @@ fn digest_follows_monitor_and_firmware_but_not_the_signer() {
 }
 
 #[test]
-fn sizes_change_neither_digest_nor_id_block() {
+fn parameters_change_neither_digest_nor_id_block() {
     let image = with_recipe(|r| build(&Recipe { id_key: Some(&key()), ..r })).unwrap();
     let sizes = Sizes { cpus: 4, memory: 8 << 30, epc: 5 << 30, epc_max: 6 << 30 };
-    let resized = with_sizes(&image, &sizes).unwrap();
+    let resized = with_parameters(&image, &sizes, Some(Default::default())).unwrap();
     assert_eq!(launch_digest(&image).unwrap(), launch_digest(&resized).unwrap());
     assert_eq!(directives(&image).last(), directives(&resized).last());
 

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nsgx_abi::launch::MAX_CPUS;
+use nsgx_abi::sgx::CpuSvn;
 use nsgx_attestation::Hex;
 
-use super::files;
+use super::{cpusvn, files};
 use crate::machine::Platform;
 
 const MIB: u64 = 1 << 20;
@@ -30,6 +31,10 @@ pub struct Args {
     /// Up to 32 bytes for HOST_DATA in the VM's reports. Sealing keys depend on them
     #[arg(long, value_name = "HEX", value_parser = host_data)]
     pub(super) host_data: Option<[u8; 32]>,
+    /// Boot as an older CPUSVN, to open data that was sealed under it: 32 hex digits, or a file of
+    /// evidence from that time. Verifiers refuse such a VM unless their policy allows it
+    #[arg(long, value_name = "HEX|FILE", value_parser = OsStringValueParser::new().try_map(cpusvn::parse))]
+    pub(super) cpusvn: Option<CpuSvn>,
     /// Print QEMU's command line, and start nothing
     #[arg(long)]
     pub(super) print_command: bool,

@@ -119,7 +119,7 @@ pub fn run(
         }
         End::Guest(_) => {
             folder.keep_log = true;
-            let cause = launch.explain(qemu_failure);
+            let cause = launch.explain(qemu_failure, &log_path);
             bail!("{cause}\nnsgx: the boot log is {}", log_path.display())
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use nsgx_abi::launch::{STOP_REASON_SET, Stop};
 use nsgx_emulator::Ending;
 
+use super::cpusvn;
 use super::launch::{Launch, Machine};
 use crate::machine;
 
@@ -30,10 +31,12 @@ impl Launch {
     }
 
     /// Why the VM ended before its program did.
-    pub fn explain(&self, qemu_failure: Option<String>) -> String {
+    pub fn explain(&self, qemu_failure: Option<String>, boot_log: &Path) -> String {
         let monitors = |set, code| {
             let why = Stop::explain(code).filter(|_| set == STOP_REASON_SET)?;
-            Some(format!("the monitor stopped: {why}"))
+            let advice = self.cpu_svn.and_then(|it| cpusvn::advice(it, code, &read(boot_log)));
+            let advice = advice.map(|text| format!("\nnsgx: {text}")).unwrap_or_default();
+            Some(format!("the monitor stopped: {why}{advice}"))
         };
         match &self.machine {
             Machine::Emulator(launch) => match (launch.outcome().map(|o| o.ending), qemu_failure) {
@@ -67,7 +70,11 @@ impl Launch {
 
 /// For a guest that could not say so itself, as when files in memory have taken it all.
 pub fn ran_out_of_memory(boot_log: &Path) -> bool {
+    read(boot_log).contains("] Out of memory")
+}
+
+fn read(boot_log: &Path) -> String {
     // The user may have named a terminal or a pipe.
     let log = boot_log.is_file().then(|| std::fs::read(boot_log).ok()).flatten();
-    String::from_utf8_lossy(&log.unwrap_or_default()).contains("] Out of memory")
+    String::from_utf8_lossy(&log.unwrap_or_default()).into_owned()
 }

@@ -25,5 +25,5 @@ pub fn choose(args: &Args, state: &State, is_hardware: bool, sizes: &Sizes) -> R
             allow_no_timer: false,
         })?,
     };
-    image::with_sizes(&image, sizes)
+    image::with_parameters(&image, sizes, args.cpusvn)
 }

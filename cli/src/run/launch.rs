@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use nsgx_abi::sgx::CpuSvn;
 
 use super::args::Args;
 use super::overhead::Vm;
@@ -16,6 +17,7 @@ use crate::{assets, image};
 pub struct Launch {
     pub machine: Machine,
     pub vm: Vm,
+    pub cpu_svn: Option<CpuSvn>,
 }
 
 pub enum Machine {
@@ -42,9 +44,10 @@ impl Launch {
         }
         let image = super::image::choose(args, state, hardware, &sizes)?;
         let host_data = args.host_data.unwrap_or_default();
+        let on = |machine| Self { machine, vm, cpu_svn: args.cpusvn };
         if hardware {
             let launch = snp::Launch::prepare(&image, cpus, memory, host_data, folder)?;
-            return Ok(Self { machine: Machine::Snp(launch, args.qemu.clone()), vm });
+            return Ok(on(Machine::Snp(launch, args.qemu.clone())));
         }
         let config = nsgx_emulator::Config {
             firmware: assets::path("emulator.bin")?,
@@ -55,7 +58,7 @@ impl Launch {
             host_data,
             options,
         };
-        Ok(Self { machine: Machine::Emulator(nsgx_emulator::Launch::prepare(config, folder)?), vm })
+        Ok(on(Machine::Emulator(nsgx_emulator::Launch::prepare(config, folder)?)))
     }
 
     /// Warns a user who did not ask for the emulator.

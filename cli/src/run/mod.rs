@@ -2,6 +2,7 @@
 
 mod agent;
 mod args;
+mod cpusvn;
 mod disk;
 mod ending;
 mod files;
@@ -114,7 +115,7 @@ fn run(args: &Args) -> Result<u8> {
         }
         End::Failed { status, cause } if status != STATUS_FAILED => bail!(Exit(status, cause)),
         End::Failed { cause, .. } => cause,
-        End::Lost => launch.explain(qemu_failure),
+        End::Lost => launch.explain(qemu_failure, &log_path),
     };
     folder.keep_log = true;
     bail!("{cause}\nnsgx: the boot log is {}", log_path.display())

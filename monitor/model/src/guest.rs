@@ -60,14 +60,18 @@ impl Machine {
     }
 
     pub(crate) fn launch_with(ram: u64, boot_pages: u32, max_pages: u32) -> [Vcpu; CPUS] {
-        let (chip, mut secrets) = (Chip::new([7; 32], 0), [0; PAGE_SIZE]);
+        Self::launch_on(0, ram, Sizes::new(CPUS.try_into().unwrap(), ram, boot_pages, max_pages))
+    }
+
+    /// The same on firmware of this TCB, with these parameters.
+    pub fn launch_on(tcb: u64, ram: u64, sizes: Sizes) -> [Vcpu; CPUS] {
+        let (chip, mut secrets) = (Chip::new([7; 32], tcb), [0; PAGE_SIZE]);
         let mut psp = nsgx_psp::Launch::start(chip, 0x3_0000, &[9; 32]).unwrap();
         psp.update(0, PageType::Secrets, &mut secrets);
         let mut world = World::new(psp.finish(None, [0; 32]).unwrap(), ram);
 
         let cpus = CPUS.try_into().unwrap();
-        let sizes = Sizes::new(cpus, ram, boot_pages, max_pages);
-        let boot_epc = Span { start: sizes.epc(), size: u64::from(boot_pages) * PAGE };
+        let boot_epc = Span { start: sizes.epc(), size: u64::from(sizes.boot_epc_pages) * PAGE };
         let own = OwnPages { boot_epc, boot_vmsa: Gpa(HEAP.0 - PAGE) };
         let code = Span { start: Gpa(FREE.0 - PAGE), size: PAGE };
         STUB.pages().chain(code.pages()).for_each(|page| _ = world.launch(page));
@@ -94,6 +98,7 @@ impl Machine {
             secrets: &mut SecretsPage::read_from_bytes(&secrets).unwrap(),
             features: nsgx_sgx::Features::detect(),
             offers_sgx: true,
+            log: |_| (),
         };
         let monitor = Monitor::new(&Cpu::new(0, world.clone(), own), launch);
         let machine = Arc::new(Self { monitor, world, own });

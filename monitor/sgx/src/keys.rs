@@ -77,11 +77,7 @@ impl Keys {
     pub fn new(config: &Config) -> Self {
         let from_seed = |purpose: &[u8]| hmac(&config.seed, &[purpose]);
         Self {
-            cpu_svn: CpuSvn {
-                guest_svn: config.guest_svn.to_le_bytes(),
-                tcb: config.tcb.to_le_bytes(),
-                reserved: [0; 4],
-            },
+            cpu_svn: config.cpu_svn,
             report_root: from_seed(b"report root"),
             report_key_id: from_seed(b"report key id"),
             paging: Aes128Gcm::new(config.features, &first_half(from_seed(b"paging key"))),
@@ -121,13 +117,6 @@ impl Keys {
         self.report_mac(&report.body, &target, report.key_id).verify(&report.mac.into()).is_ok()
     }
 
-    /// Whether `svn` is above the machine's in no component. Each byte of a TCB is a component.
-    fn has_reached(&self, svn: &CpuSvn) -> bool {
-        u32::from_le_bytes(svn.guest_svn) <= u32::from_le_bytes(self.cpu_svn.guest_svn)
-            && svn.tcb.iter().zip(&self.cpu_svn.tcb).all(|(asked, current)| asked <= current)
-            && svn.reserved == [0; 4]
-    }
-
     /// The result of EGETKEY for a well-formed request: a key or an error code.
     pub fn get(
         &self,
@@ -144,7 +133,7 @@ impl Keys {
             _ => return Err(error::INVALID_KEYNAME),
         };
         require(identity.attributes.flags & needed == needed, error::INVALID_ATTRIBUTE)?;
-        require(self.has_reached(&request.cpu_svn), error::INVALID_CPUSVN)?;
+        require(self.cpu_svn.has_reached(&request.cpu_svn), error::INVALID_CPUSVN)?;
         require(request.isv_svn <= identity.isv_svn, error::INVALID_ISVSVN)?;
         let sealing = matches!(name, key_name::SEAL | key_name::PROVISION_SEAL);
         require(!sealing || request.config_svn <= identity.config_svn, error::INVALID_ISVSVN)?;

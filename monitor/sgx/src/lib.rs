@@ -30,7 +30,7 @@ use core::sync::atomic::AtomicU64;
 
 use nsgx_abi::address::EpcPage;
 use nsgx_abi::paging::USER_END;
-use nsgx_abi::sgx::{Report, attribute, miscselect};
+use nsgx_abi::sgx::{CpuSvn, Report, attribute, miscselect};
 
 pub use nsgx_crypto::Features;
 pub use platform::*;
@@ -56,10 +56,8 @@ pub struct Config {
     pub max_pages: u32,
     /// The XCR0 bits that the CPU has. Those outside 0x2e7 are ignored.
     pub xfrm: u64,
-    /// The guest SVN in the monitor's SNP report.
-    pub guest_svn: u32,
-    /// REPORTED_TCB in that report.
-    pub tcb: u64,
+    /// What reports show, and the newest that EGETKEY takes.
+    pub cpu_svn: CpuSvn,
     /// Random at each boot. The report key, its id and the paging key come from it.
     pub seed: [u8; 32],
     /// What measurement and paging may use. They overwrite the XMM registers, so only

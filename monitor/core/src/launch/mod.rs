@@ -6,10 +6,11 @@ mod parameters;
 
 use nsgx_abi::PAGE;
 use nsgx_abi::call::Info;
-use nsgx_abi::launch::{Firmware, Stop};
+use nsgx_abi::launch::{CPU_SVN_LABEL, Firmware, Sizes, Stop};
 use nsgx_abi::snp::cpuid::CpuidPage;
 use nsgx_abi::snp::secrets::SecretsPage;
 use nsgx_sgx::{Config, Features, Machine};
+use zerocopy::transmute;
 
 pub use self::guest::STUB;
 pub use self::parameters::{MemoryMap, Parameters};
@@ -29,11 +30,13 @@ pub struct Launch<'a> {
     pub secrets: &'a mut SecretsPage,
     pub features: Features,
     pub offers_sgx: bool,
+    /// Writes a line to the boot log.
+    pub log: fn(core::fmt::Arguments),
 }
 
 impl<H: Hardware> Monitor<H> {
     pub fn new(cpu: &H, launch: Launch) -> Self {
-        let Launch { parameters, firmware, cpuid, secrets, features, offers_sgx } = launch;
+        let Launch { parameters, firmware, cpuid, secrets, features, offers_sgx, log } = launch;
         let Parameters { cpus, sizes, memory_end } = parameters;
         let shadows = Shadows::new(cpu, cpus, sizes.shadow_tables(cpus));
         let memory = Memory::new(cpu, memory_end, sizes.max_epc_pages, shadows);
@@ -48,6 +51,13 @@ impl<H: Hardware> Monitor<H> {
             ..Info::default()
         };
         let keys = Keys::new(cpu, &secrets.vmpck[0]);
+        let newest = keys.cpu_svn();
+        log(format_args!("{CPU_SVN_LABEL}{:032x}", u128::from_be_bytes(transmute!(newest))));
+        // The host chooses this one. Enclaves get no key of a newer, and their evidence shows it.
+        let cpu_svn = if sizes.version == Sizes::WITH_CPU_SVN { sizes.cpu_svn } else { newest };
+        if !newest.has_reached(&cpu_svn) {
+            H::stop(Stop::CpuSvn);
+        }
 
         let shown = if offers_sgx { cpuid::for_guest(cpuid, &info) } else { Some(*cpuid) };
         let shown = shown.as_ref().unwrap_or_else(|| H::stop(Stop::CpuFeatures));
@@ -61,9 +71,8 @@ impl<H: Hardware> Monitor<H> {
             boot_pages: info.boot_pages,
             max_pages: info.max_pages,
             xfrm: info.xfrm,
-            guest_svn: keys.report().guest_svn,
-            tcb: keys.report().reported_tcb,
-            seed: zerocopy::transmute!([(); 4].map(|()| cpu.random())),
+            cpu_svn,
+            seed: transmute!([(); 4].map(|()| cpu.random())),
             features,
         });
         let boot = Vcpu { vmsa: own.boot_vmsa, calling_area: firmware.calling_area };

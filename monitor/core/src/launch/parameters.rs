@@ -32,7 +32,7 @@ impl Parameters {
         }
         let in_range = (1..=MAX_CPUS).contains(&cpus)
             && memory_end <= BASE
-            && sizes.version == Sizes::VERSION
+            && matches!(sizes.version, Sizes::VERSION | Sizes::WITH_CPU_SVN)
             && (1..=MAX_HEAP).contains(&sizes.heap)
             && (1..=MAX_EPC_PAGES).contains(&sizes.max_epc_pages)
             && sizes.boot_epc_pages <= sizes.max_epc_pages;

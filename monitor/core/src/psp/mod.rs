@@ -6,6 +6,7 @@ mod channel;
 
 use nsgx_abi::evidence::{self, AIK_DOMAIN, Evidence, Header, SIGNED_SIZE};
 use nsgx_abi::launch::Stop;
+use nsgx_abi::sgx::CpuSvn;
 use nsgx_abi::snp::message::{self, KeyRequest, KeyResponse, ReportRequest, ReportResponse, mix};
 use nsgx_abi::snp::report::{AUTHOR_KEY_ENABLED, Report};
 use nsgx_crypto::Secret;
@@ -46,15 +47,18 @@ impl<H: Hardware> Keys<H> {
         Self { aik, aik_public, report, channel: lock(channel), roots: lock([None; 4]) }
     }
 
-    /// The report of this boot.
-    pub fn report(&self) -> &Report {
-        &self.report
+    /// The CPUSVN that the report of this boot shows.
+    pub fn cpu_svn(&self) -> CpuSvn {
+        let Report { guest_svn, reported_tcb, .. } = self.report;
+        CpuSvn { guest_svn: transmute!(guest_svn), tcb: transmute!(reported_tcb), reserved: [0; 4] }
     }
 
     /// Signs the body of an SGX REPORT whose MAC has been checked.
     pub fn quote(&self, cpu: &H, body: &[u8; 384]) -> Option<Evidence> {
+        // A verifier of version 1 takes the SNP report's word for the CPUSVN, which starts the body.
+        let is_current = body.starts_with(self.cpu_svn().as_bytes());
         let mut evidence = Evidence {
-            header: Header::CURRENT,
+            header: if is_current { Header::CURRENT } else { Header::OLDER_CPU_SVN },
             body: *body,
             signature_data_size: evidence::BARE_SIGNATURE_DATA_SIZE.into(),
             signature: [0; 96],

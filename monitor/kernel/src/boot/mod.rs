@@ -147,5 +147,6 @@ fn assemble(cpu: &Cpu, parameters: Parameters) -> Monitor {
     );
     firmware.validated.into_iter().for_each(|span| required(cpu.host.make_private(span)));
     let secrets = &mut launch_pages::take_secrets();
-    Monitor::new(cpu, Launch { parameters, firmware, cpuid, secrets, features, offers_sgx })
+    let log = crate::console::line;
+    Monitor::new(cpu, Launch { parameters, firmware, cpuid, secrets, features, offers_sgx, log })
 }

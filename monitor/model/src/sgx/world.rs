@@ -111,8 +111,7 @@ impl World {
             boot_pages: BOOT_PAGES,
             max_pages: MAX_PAGES,
             xfrm: 0x2e7,
-            guest_svn: GUEST_SVN,
-            tcb: u64::from_le_bytes(TCB),
+            cpu_svn: CPU_SVN,
             seed: [0x5e; 32],
             features: Features::detect(),
         };

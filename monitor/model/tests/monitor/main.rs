@@ -1,6 +1,7 @@
 //! The monitor's own code, on the host. The model panics when an invariant breaks.
 
 mod calls;
+mod cpu_svn;
 mod ownership;
 mod races;
 mod threads;

@@ -184,8 +184,8 @@ fn of_machine(change: impl FnOnce(&mut nsgx_sgx::Config)) -> String {
 
 rules! { of_machine;
     only_the_report_key_changes_at_a_reboot: "report", |config| config.seed[31] ^= 1;
-    a_newer_monitor_gets_the_older_keys: "report", |config| config.guest_svn += 1;
-    newer_firmware_gets_the_older_keys: "report", |config| config.tcb += 1;
+    a_newer_monitor_gets_the_older_keys: "report", |config| config.cpu_svn.guest_svn[0] += 1;
+    newer_firmware_gets_the_older_keys: "report", |config| config.cpu_svn.tcb[0] += 1;
     no_key_depends_on_the_size_of_the_epc: "", |config| config.max_pages += 1;
 }
 
