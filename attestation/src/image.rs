@@ -29,6 +29,8 @@ pub fn launch_digest(igvm: &[u8]) -> Result<[u8; 48]> {
 pub struct Image {
     /// Computed from the image's pages.
     pub launch_digest: Hex<48>,
+    /// The same on a host that turns debug swap on, which is a bit of each VMSA.
+    pub debug_swap_digest: Hex<48>,
     /// The policy that the image asks for. Only an ID block makes the host keep to it.
     pub guest_policy: Option<u64>,
     /// Its known bits.
@@ -74,6 +76,7 @@ impl Image {
         let guest_policy = nsgx_igvm::guest_policy(&file);
         let mut image = Self {
             launch_digest: Hex([0; 48]),
+            debug_swap_digest: Hex([0; 48]),
             guest_policy,
             guest_policy_flags: GuestPolicyFlag::set_in(guest_policy.unwrap_or(0)),
             id_block: None,
@@ -125,7 +128,10 @@ impl Image {
                 }
             }
             Directive::SnpVpContext { gpa, vmsa, .. } => {
-                self.extend(PageType::Vmsa, *gpa, vmsa.as_bytes());
+                let mut swapping = vmsa.clone();
+                swapping.sev_features.set_debug_swap(true);
+                let contents = [vmsa, &swapping].map(|vmsa| page_digest(vmsa.as_bytes()));
+                self.extend_each(PageType::Vmsa, *gpa, contents);
             }
             Directive::SnpIdBlock {
                 author_key_enabled,
@@ -153,20 +159,24 @@ impl Image {
         Ok(())
     }
 
-    /// Hashes one PAGE_INFO (firmware ABI, SNP_LAUNCH_UPDATE).
     fn extend(&mut self, kind: PageType, gpa: u64, data: &[u8]) {
+        let is_measured = matches!(kind, PageType::Normal);
+        self.extend_each(
+            kind,
+            gpa,
+            [if is_measured { page_digest(data) } else { Hex([0; 48]) }; 2],
+        );
+    }
+
+    /// Hashes one PAGE_INFO (firmware ABI, SNP_LAUNCH_UPDATE) into each of the two digests.
+    fn extend_each(&mut self, kind: PageType, gpa: u64, contents: [Hex<48>; 2]) {
         const PAGE_INFO_SIZE: u8 = 0x70;
-        let contents: Hex<48> = match kind {
-            PageType::Normal | PageType::Vmsa => {
-                let padding = &[0; PAGE_SIZE][data.len().min(PAGE_SIZE)..];
-                Hex::digest(&SHA384, &[data, padding])
-            }
-            _ => Hex([0; 48]),
-        };
         // No migration image, and no rights for the lower VMPLs.
         let fields = [PAGE_INFO_SIZE, 0, kind as u8, 0, 0, 0, 0, 0];
-        let parts: [&[u8]; 4] = [&self.launch_digest.0, &contents.0, &fields, &gpa.to_le_bytes()];
-        self.launch_digest = Hex::digest(&SHA384, &parts);
+        let digests = [&mut self.launch_digest, &mut self.debug_swap_digest];
+        for (digest, contents) in digests.into_iter().zip(contents) {
+            *digest = Hex::digest(&SHA384, &[&digest.0, &contents.0, &fields, &gpa.to_le_bytes()]);
+        }
     }
 
     fn note_build_inputs(&mut self, page: &[u8]) {
@@ -178,6 +188,10 @@ impl Image {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         self.build_inputs.extend(pairs.map(|(key, value)| (escaped(key), escaped(value))));
     }
+}
+
+fn page_digest(data: &[u8]) -> Hex<48> {
+    Hex::digest(&SHA384, &[data, &[0; PAGE_SIZE][data.len().min(PAGE_SIZE)..]])
 }
 
 /// How a report names an ID key or an author key.

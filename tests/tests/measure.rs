@@ -1,4 +1,4 @@
-//! What a relying party can compute by itself from real builds. No VM boots here.
+//! What a relying party can compute by itself from real builds. No guest boots here.
 
 use std::fs;
 use std::path::Path;
@@ -71,6 +71,29 @@ fn openssl_can_sign_an_image_in_the_place_of_an_hsm() {
     sh("nsgx image --svn 4 --id-signature signature --id-public-key public.pem -o signed")
         .failure(2, "same options");
     assert_eq!(sh("nsgx measure signed").success().trim_end(), digest, "it is left as it was");
+}
+
+#[test]
+fn the_digest_of_a_launch_with_debug_swap_is_predicted_and_can_be_signed() {
+    let sandbox = Sandbox::new();
+    let sh = |script| sh(&sandbox.dir(), script).success().trim_end().to_owned();
+    sh(r#"cp "$CHECKOUT/tests/fixtures/state/id-key.pem" key; nsgx image -o plain
+        nsgx image --id-key key -o signed; nsgx image --id-key key --debug-swap -o swapping"#);
+    let predicted = sh("nsgx measure --field debug-swap-digest plain");
+    assert_ne!(predicted, sh("nsgx measure plain"));
+    assert_eq!(predicted, sh("nsgx measure swapping"));
+
+    // The PSP has measured the launch by the time that the monitor misses this feature.
+    let launch = |image| {
+        let host = ["--emulator", "sev-status=debug-swap", "--emulator", "hide=nx"];
+        sandbox.run(&[&host[..], &["--image", image]].concat()).output(&["true"])
+    };
+    for image in ["plain", "swapping"] {
+        let ended = launch(image);
+        ended.failure(125, "lacks a feature");
+        assert_eq!(ended.stats["launch_digest"], predicted);
+    }
+    launch("signed").failure(125, "digest");
 }
 
 #[test]

@@ -22,6 +22,8 @@ enum Field {
     /// Of an image, for --monitor
     #[value(alias = "monitor", alias = "measurement")]
     LaunchDigest,
+    /// The same, on a host that turns debug swap on
+    DebugSwapDigest,
     /// Of an enclave
     Mrenclave,
     /// Of a signed enclave or an RSA-3072 public key
@@ -42,11 +44,16 @@ fn measure(document: &Document, field: Option<Field>) -> Result<String, &'static
         (Document::Image(image), None | Some(Field::LaunchDigest)) => {
             Ok(image.launch_digest.to_string())
         }
+        (Document::Image(image), Some(Field::DebugSwapDigest)) => {
+            Ok(image.debug_swap_digest.to_string())
+        }
         (Document::Image(image), Some(Field::IdKeyDigest)) => match &image.id_block {
             Some(block) => Ok(block.id_key_digest.to_string()),
             None => Err("the image is not signed, so it has no ID key"),
         },
-        (Document::Image(_), _) => Err("an image has only a launch-digest and an id-key-digest"),
+        (Document::Image(_), _) => {
+            Err("an image has only a launch-digest, a debug-swap-digest and an id-key-digest")
+        }
         (Document::Sgxs(stream), None | Some(Field::Mrenclave)) => Ok(stream.mrenclave.to_string()),
         (Document::Sgxs(_), _) => {
             Err("an SGXS stream has only an mrenclave; the mrsigner is in its .sig file")

@@ -11,7 +11,7 @@ use igvm_defs::{
 use nsgx_abi::address::Gpa;
 use nsgx_abi::launch::{self, MONITOR_FEATURES};
 use nsgx_abi::snp::id_block::{self, IdBlock};
-use nsgx_abi::snp::vmsa::{Segment, Vmsa};
+use nsgx_abi::snp::vmsa::{Segment, Vmsa, features};
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
@@ -64,7 +64,8 @@ impl Unsigned {
                 .extend(pages.map(|(address, data)| page(address, IgvmPageDataType::NORMAL, data)));
         }
         // Last, where every host measures it. In guest memory, it is the only one measured.
-        directives.push(first_vmsa(program.entry));
+        let debug_swap = if recipe.debug_swap { features::DEBUG_SWAP } else { 0 };
+        directives.push(first_vmsa(program.entry, MONITOR_FEATURES | debug_swap));
         Ok(Self { directives, svn: recipe.svn, policy: recipe.guest_policy })
     }
 
@@ -153,7 +154,7 @@ fn parameter(
 }
 
 /// Flat 32-bit protected mode. With no IDT, an early exception stops the VM.
-fn first_vmsa(entry: u64) -> IgvmDirectiveHeader {
+fn first_vmsa(entry: u64, sev_features: u64) -> IgvmDirectiveHeader {
     let data = Segment::new(0x10, 0xc93, u32::MAX);
     let vmsa = Vmsa {
         cs: Segment::new(0x08, 0xc9b, u32::MAX),
@@ -167,7 +168,7 @@ fn first_vmsa(entry: u64) -> IgvmDirectiveHeader {
         // KVM always sets MCE.
         cr4: 0x40,
         rip: entry,
-        ..Vmsa::after_reset(0, MONITOR_FEATURES)
+        ..Vmsa::after_reset(0, sev_features)
     };
     let (vmsa, _) =
         zerocopy::FromBytes::read_from_prefix(vmsa.as_bytes()).expect("a VMSA fits a page");

@@ -51,6 +51,9 @@ pub struct Args {
     /// Run enclaves even on a host that gives VMPL0 no timer, where one can hang its vCPU
     #[arg(long)]
     allow_no_timer: bool,
+    /// Ask for debug swap, so that the digest and the signature fit a host that always turns it on
+    #[arg(long)]
+    debug_swap: bool,
     /// Where to write; - is stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -66,6 +69,7 @@ pub struct Recipe<'a> {
     pub svn: u32,
     pub guest_policy: u64,
     pub allow_no_timer: bool,
+    pub debug_swap: bool,
 }
 
 /// Builds an image with the default [`Sizes`].
@@ -111,6 +115,7 @@ fn make(args: &Args) -> Result<Vec<u8>> {
         svn: args.svn.unwrap_or(0),
         guest_policy: args.guest_policy.unwrap_or(DEFAULT_GUEST_POLICY),
         allow_no_timer: args.allow_no_timer,
+        debug_swap: args.debug_swap,
     };
     if args.emit_id_block {
         let block = Unsigned::new(&recipe)?.id_block()?;

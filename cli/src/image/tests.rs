@@ -62,6 +62,7 @@ fn with_recipe<T>(change: impl FnOnce(Recipe<'_>) -> T) -> T {
         svn: 3,
         guest_policy: DEFAULT_GUEST_POLICY,
         allow_no_timer: false,
+        debug_swap: false,
     })
 }
 

@@ -23,6 +23,7 @@ pub fn choose(args: &Args, state: &State, is_hardware: bool, sizes: &Sizes) -> R
             svn: 0,
             guest_policy: image::DEFAULT_GUEST_POLICY,
             allow_no_timer: false,
+            debug_swap: false,
         })?,
     };
     image::with_parameters(&image, sizes, args.cpusvn)
