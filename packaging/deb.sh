@@ -62,9 +62,11 @@ guest() {
     # In a folder of their own that comes first, they can be installed beside Intel's.
     install -Dm 644 -t "$tree/usr/lib/nsgx-guest" "$LIB"/sdk/lib/{*.so.1,libnsgx_entry.so}
     put 644 <(echo /usr/lib/nsgx-guest) etc/ld.so.conf.d/00-nsgx-guest.conf
-    put 644 <(echo /etc/ld.so.conf.d/00-nsgx-guest.conf) DEBIAN/conffiles
-    for script in postinst prerm postrm; do
-        put 755 "packaging/guest/$script.sh" "DEBIAN/$script"
+    put 644 packaging/guest/grub.cfg etc/default/grub.d/nsgx-guest.cfg
+    put 644 <(find "$tree/etc" -type f -printf '/etc/%P\n' | sort) DEBIAN/conffiles
+    put 755 packaging/guest/prerm.sh DEBIAN/prerm
+    for script in postinst postrm; do
+        put 755 <(cat "packaging/guest/$script.sh" && sed '1s/.*//' packaging/guest/update-grub.sh) "DEBIAN/$script"
     done
     pack guest nsgx-guest "$tree"/usr/lib/nsgx-guest/*
 }

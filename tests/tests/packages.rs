@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nsgx_tests::{
-    Output, Running, Sandbox, Shell, Signal, built, free_port, nsgx, output, root, skip_test, text,
+    Output, Running, Sandbox, Shell, Signal, built, free_port, nsgx, output, root, skip, skip_test,
+    text,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -126,6 +127,35 @@ fn the_packages_have_their_parts_and_leave_the_hosts_boot_alone() {
     let compare = format!("diff -r -x Kbuild -x Makefile -x dkms.conf guest/usr/src/* {driver:?}");
     bash(&folder, &compare).success();
     bash(&folder, "guest/usr/libexec/nsgx-guest serve-quotes").failure(1, "no /dev/nsgx");
+    the_guests_package_sets_the_kernels_option(&folder);
+}
+
+/// Runs the maintainer scripts in a root of their own, where no command but the shell is real.
+fn the_guests_package_sets_the_kernels_option(folder: &Path) {
+    let probe = bash(folder, "unshare -r true");
+    if probe.status != 0 {
+        return skip("the guest package's scripts", "this machine allows no user namespace");
+    }
+    let prepare = r#"cd guest; grep -qx /etc/default/grub.d/nsgx-guest.cfg DEBIAN/conffiles
+        cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') .; mkdir -p dev boot/grub
+        for name in dkms ldconfig systemd-sysusers; do echo >bin/$name; done
+        echo 'exit 1' >bin/systemd-detect-virt
+        echo 'GRUB_CMDLINE_LINUX=ro; . /etc/default/grub.d/nsgx-guest.cfg; echo $GRUB_CMDLINE_LINUX' \
+            >bin/update-grub
+        chmod +x bin/*"#;
+    bash(folder, prepare).success();
+    let run = |script: &str| {
+        let script = format!("PATH=/bin:/usr/bin unshare -r --root guest /DEBIAN/{script}");
+        bash(folder, &script).success().to_owned()
+    };
+    assert_eq!(run("postinst configure"), "", "this system does not boot by GRUB");
+    fs::write(folder.join("guest/boot/grub/grub.cfg"), "").unwrap();
+    assert_eq!(run("postinst configure"), "ro initcall_blacklist=sgx_init\n");
+    assert_eq!(run("postrm upgrade"), "");
+    fs::remove_file(folder.join("guest/usr/libexec/nsgx-guest")).unwrap();
+    assert_eq!(run("postrm remove"), "ro\n");
+    fs::write(folder.join("guest/bin/update-grub"), "exit 1").unwrap();
+    run("postinst configure");
 }
 
 #[test]
