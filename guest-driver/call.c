@@ -22,6 +22,7 @@ DEFINE_PER_CPU(struct nsgx_caller, nsgx_callers);
 static int hotplug_state;
 static struct nsgx_batch batches[MAX_BATCHES];
 static unsigned int nr_batches;
+static bool batches_closed;
 
 static u32 svsm_call(u64 function, u64 *rcx, u64 rdx, u64 r8)
 {
@@ -52,8 +53,24 @@ struct nsgx_batch *nsgx_batch_get(void)
 	struct nsgx_batch *batch = &batches[raw_smp_processor_id() % nr_batches];
 
 	mutex_lock(&batch->lock);
+	if (unlikely(READ_ONCE(batches_closed))) {
+		mutex_unlock(&batch->lock);
+		for (;;)
+			schedule_timeout_idle(MAX_SCHEDULE_TIMEOUT);
+	}
 	batch->count = 0;
 	return batch;
+}
+
+/* Returns the last batch that anyone gets: who asks later sleeps until the kernel ends. */
+struct nsgx_batch *nsgx_batch_get_last(void)
+{
+	WRITE_ONCE(batches_closed, true);
+	for (unsigned int i = 0; i < nr_batches; i++) {
+		mutex_lock(&batches[i].lock);
+		mutex_unlock(&batches[i].lock);
+	}
+	return &batches[0];
 }
 
 void nsgx_batch_put(struct nsgx_batch *batch)
@@ -77,6 +94,22 @@ static bool waits_for_threads(const struct nsgx_op *op)
 }
 
 /*
+ * One call for the operations from index @from on. Returns the index of the
+ * first that it has not done, whose status says whether it failed.
+ */
+unsigned int nsgx_batch_step(struct nsgx_batch *batch, unsigned int from)
+{
+	u64 rcx = __pa(&batch->ops[from]);
+	u32 result = svsm_call(NSGX_FUNCTION(NSGX_ENCLS), &rcx, batch->count - from, 0);
+
+	if (WARN_ONCE(result, "nsgx: the monitor refused a batch: %#x\n", result)) {
+		batch->ops[from].status = NSGX_FAULT | X86_TRAP_GP;
+		return from;
+	}
+	return from + rcx;
+}
+
+/*
  * Carries out the operations from index @from on, waiting where one needs the
  * threads that an ETRACK interrupted to leave. Returns the index of the first
  * that failed, or the batch's count.
@@ -84,19 +117,12 @@ static bool waits_for_threads(const struct nsgx_op *op)
 unsigned int nsgx_batch_run(struct nsgx_batch *batch, unsigned int from)
 {
 	while (from < batch->count) {
-		struct nsgx_op *op = &batch->ops[from];
-		u64 rcx = __pa(op);
-		u32 result;
+		struct nsgx_op *op;
 
-		result = svsm_call(NSGX_FUNCTION(NSGX_ENCLS), &rcx, batch->count - from, 0);
-		if (WARN_ONCE(result, "nsgx: the monitor refused a batch: %#x\n", result)) {
-			op->status = NSGX_FAULT | X86_TRAP_GP;
-			break;
-		}
-		from += rcx;
-		op += rcx;
+		from = nsgx_batch_step(batch, from);
 		if (from == batch->count)
 			break;
+		op = &batch->ops[from];
 		if (waits_for_threads(op)) {
 			op->status = 0;
 			usleep_range(20, 100);

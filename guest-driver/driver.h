@@ -141,13 +141,16 @@ void nsgx_call_exit(void);
 u32 nsgx_call(u32 call, u64 rcx, u64 rdx, u64 r8);
 int nsgx_read_info(struct nsgx_info *info);
 struct nsgx_batch *nsgx_batch_get(void);
+struct nsgx_batch *nsgx_batch_get_last(void);
 void nsgx_batch_put(struct nsgx_batch *batch);
 struct nsgx_op *nsgx_batch_add(struct nsgx_batch *batch, u32 leaf, u32 page);
+unsigned int nsgx_batch_step(struct nsgx_batch *batch, unsigned int from);
 unsigned int nsgx_batch_run(struct nsgx_batch *batch, unsigned int from);
 u32 nsgx_encls(const struct nsgx_op *op);
 
 /* epc.c */
 int nsgx_epc_init(void);
+void nsgx_epc_stop(void);
 void nsgx_epc_exit(void);
 int nsgx_epc_alloc(u32 *epc);
 void nsgx_epc_free(u32 epc);
@@ -156,6 +159,10 @@ void nsgx_epc_free_pinned(u32 epc);
 bool nsgx_epc_available(void);
 bool nsgx_epc_all_pinned(void);
 bool nsgx_epc_grow(void);
+
+/* kexec.c */
+int nsgx_kexec_init(void);
+void nsgx_kexec_exit(void);
 
 /* enclave.c */
 struct nsgx_encl *nsgx_encl_new(void);

@@ -369,11 +369,17 @@ int __init nsgx_epc_init(void)
 	return 0;
 }
 
-void nsgx_epc_exit(void)
+/* From now on, pages don't go back to Linux by themselves. */
+void nsgx_epc_stop(void)
 {
-	shrinker_free(shrinker);
+	shrinker_free(xchg(&shrinker, NULL));
 	disable_delayed_work_sync(&idle_work);
 	disable_delayed_work_sync(&surplus_work);
+}
+
+void nsgx_epc_exit(void)
+{
+	nsgx_epc_stop();
 	take_back_all_but(0);
 	free_tables();
 }

@@ -115,9 +115,12 @@ static int __init nsgx_init(void)
 	err = nsgx_epc_init();
 	if (err)
 		goto call;
-	err = nsgx_stats_init();
+	err = nsgx_kexec_init();
 	if (err)
 		goto epc;
+	err = nsgx_stats_init();
+	if (err)
+		goto kexec;
 	err = nsgx_enclu_init();
 	if (err)
 		goto stats;
@@ -132,6 +135,8 @@ enclu:
 	nsgx_enclu_exit();
 stats:
 	nsgx_stats_exit();
+kexec:
+	nsgx_kexec_exit();
 epc:
 	nsgx_epc_exit();
 call:
@@ -145,6 +150,7 @@ static void __exit nsgx_exit(void)
 	nsgx_enclu_exit();
 	mmu_notifier_synchronize();
 	nsgx_stats_exit();
+	nsgx_kexec_exit();
 	nsgx_epc_exit();
 	nsgx_call_exit();
 }

@@ -28,7 +28,8 @@ struct nsgx_info {
 	__u32 miscselect;
 	__u32 valid_pages;
 	__u64 shadow_faults;
-	__u64 reserved[10];
+	__u64 lent_pages;
+	__u64 reserved[9];
 };
 
 #define NSGX_LEAF_ECREATE	0x00

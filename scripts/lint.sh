@@ -75,7 +75,7 @@ lint_driver() {
         OUT="$TARGET/guest-driver"
     "$source/scripts/checkpatch.pl" --no-tree --quiet --show-types --file tests/guest/probe/*.c
     mkdir -p "$probe"
-    cp -pu tests/guest/probe/* "$probe"
+    cp -pu tests/guest/probe/* guest-driver/*.h "$probe"
     make -s -C "$TARGET/linux/build" M="$probe" C=2 CF=-Wsparse-error modules
 }
 

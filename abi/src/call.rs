@@ -51,7 +51,9 @@ pub struct Info {
     pub valid_pages: u32,
     /// Page faults in enclaves since boot, those that only filled a shadow page table included.
     pub shadow_faults: u64,
-    pub reserved: [u64; 10],
+    /// Slots that have a page behind them, perhaps one that an earlier kernel lent.
+    pub lent_pages: u64,
+    pub reserved: [u64; 9],
 }
 assert_layout!(Info, 128);
 

@@ -1,6 +1,6 @@
 # Builds what the tests run in the guest, into OUT:
 #   checks, enclave.elf   our own checks, and their enclave with its symbols
-#   probe.ko              for the kernel whose headers are in KDIR
+#   {probe,leftovers}.ko  for the kernel whose headers are in KDIR
 #   modules/              stock modules that the checks load, from MODULES
 #   selftests/            Linux's SGX selftests, unmodified, from LINUX_SOURCE
 TARGET := $(abspath ../../target)
@@ -19,11 +19,11 @@ all: probe $(OUT)/checks $(OUT)/enclave.gdb $(OUT)/selftests/test_sgx
 all: $(patsubst %,$(OUT)/modules/%.ko,brd loop sev-guest)
 probe: $(OUT)/probe.ko
 
-$(OUT)/probe.ko: probe/probe.c probe/Kbuild $(KDIR)/Module.symvers
+$(OUT)/probe.ko: $(wildcard probe/* ../../guest-driver/*.h) $(KDIR)/Module.symvers
 	mkdir -p $(OUT)/probe
-	cp probe/probe.c probe/Kbuild $(OUT)/probe
+	cp $(filter-out %.symvers,$^) $(OUT)/probe
 	$(MAKE) -C $(KDIR) M=$(OUT)/probe modules
-	cp $(OUT)/probe/probe.ko $@
+	cp $(OUT)/probe/*.ko $(OUT)
 
 $(OUT)/modules/%.ko: $(KDIR)/Module.symvers
 	mkdir -p $(@D)

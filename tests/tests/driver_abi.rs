@@ -88,7 +88,8 @@ fn every_number_on_either_side_is_compared() {
 fn monitor_header_has_the_rust_layouts() {
     let mut facts = Facts::new();
     layout!(facts, Info, "nsgx_info":
-        epc_base boot_pages max_pages attributes xfrm miscselect valid_pages shadow_faults reserved);
+        epc_base boot_pages max_pages attributes xfrm miscselect valid_pages shadow_faults lent_pages
+        reserved);
     layout!(facts, Op, "nsgx_op":
         leaf status page secs address flags data metadata va_page va_slot measure value);
     layout!(facts, Registers, "nsgx_registers":

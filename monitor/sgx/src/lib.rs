@@ -76,6 +76,7 @@ pub struct Machine {
     next_id: AtomicU64,
     /// The version, and so the nonce, of the next page that EWB writes.
     next_version: AtomicU64,
+    lent_pages: AtomicU64,
 }
 
 impl Machine {
@@ -89,6 +90,7 @@ impl Machine {
             features: config.features,
             next_id: AtomicU64::new(1),
             next_version: AtomicU64::new(1),
+            lent_pages: AtomicU64::new(0),
         }
     }
 

@@ -37,6 +37,7 @@ fn info<H: Hardware>(monitor: &Monitor<H>, cpu: &H, address: Gpa) -> Result<(), 
     let info = Info {
         valid_pages: monitor.sgx.valid_pages(),
         shadow_faults: monitor.memory.shadows().presences().faults(),
+        lent_pages: monitor.sgx.lent_pages(),
         ..monitor.info
     };
     Ok(monitor.memory.write(cpu, address, &info)?)
