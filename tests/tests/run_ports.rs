@@ -173,7 +173,11 @@ fn check_quote_protocol(port: u16) {
     assert_eq!(ask(2, 1, &[]).0, 1, "an unknown version");
     assert_eq!(ask(1, 9, &[]).0, 2, "an unknown operation");
     assert_eq!(ask(1, 2, &[0; 431]).0, 2, "a short report");
-    assert_eq!(ask(1, 2, &[0; 432]).0, 3, "a report that no enclave made");
+    assert_eq!(
+        ask(1, 2, &[0; size_of::<nsgx_abi::sgx::Report>()]).0,
+        3,
+        "a report that no enclave made"
+    );
 }
 
 /// One user holds idle connections to both services, and then more unfinished requests than

@@ -18,6 +18,8 @@ use crate::host::{Console, ask, deed, peek, rights};
 use crate::machine::{self, SECRETS, STACK_TOP, read, write};
 use crate::monitor::{self, ARENA, encls, page};
 
+const REPORT_SIZE: usize = size_of::<nsgx_abi::sgx::Report>();
+
 /// Inverted 8-byte secrets, sorted. They have pages of their own, which are not searched.
 struct Needles {
     list: Range<u64>,
@@ -71,7 +73,7 @@ impl Needles {
 }
 
 /// An enclave's report and its evidence, one after the other. Both are public.
-fn quote() -> [u8; 432 + size_of::<Evidence>()] {
+fn quote() -> [u8; REPORT_SIZE + size_of::<Evidence>()] {
     let enclave = Enclave::new(code!(
         "lea rbx, [rsp - 0x1000]",
         "lea rdx, [rbx + 0x400]",
@@ -91,7 +93,7 @@ fn quote() -> [u8; 432 + size_of::<Evidence>()] {
     for target in super::addresses::targets() {
         assert_ne!(monitor::sgx(call::QUOTE, [report, target.page, 0]), 0, "{}", target.name);
     }
-    assert_eq!(monitor::sgx(call::QUOTE, [report, report + 432, 0]), 0);
+    assert_eq!(monitor::sgx(call::QUOTE, [report, report + REPORT_SIZE as u64, 0]), 0);
     read(report)
 }
 
@@ -103,7 +105,7 @@ fn add_monitor_keys(needles: &mut Needles, public: &[u8]) {
             .any(|bytes| bytes == (!word).to_le_bytes() || bytes == (!word).to_be_bytes())
     };
     let aik = !u64::from_le_bytes(
-        *public[432 + offset_of!(Evidence, aik)..].first_chunk().expect("96 bytes"),
+        *public[REPORT_SIZE + offset_of!(Evidence, aik)..].first_chunk().expect("96 bytes"),
     );
     let mut heap = (HEAP.0..monitor::info().epc_base.0).step_by(PAGE_SIZE);
     let home = heap.find(|&page| peek(page).contains(&aik)).expect("the heap has the AIK");
@@ -197,7 +199,8 @@ pub fn print_what_the_keys_make() {
             0
         );
     }
-    let (aik, evicted) = (&public[432 + offset_of!(Evidence, aik)..], read::<[u8; 16]>(data.0));
+    let (aik, evicted) =
+        (&public[REPORT_SIZE + offset_of!(Evidence, aik)..], read::<[u8; 16]>(data.0));
     for (name, bytes) in [("AIK", aik), ("MAC", &public[416..]), ("page", &evicted)] {
         assert!(writeln!(Console, "made {name} {:02x?}", &bytes[..16]).is_ok());
     }
