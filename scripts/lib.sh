@@ -111,13 +111,8 @@ build_firmware() {
 }
 
 # enclave_cargo COMMAND [OPTION]...: runs cargo for the Fortanix target, after install-fortanix.sh.
-enclave_cargo() {
-    local std=$TARGET/fortanix/std
-    if [[ -d $std ]]; then
-        RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$std/lib/rustlib/src/rust/library \
-            CARGO_ENCODED_RUSTFLAGS=-L$std/unwind \
-            cargo "$1" -Zbuild-std=std,panic_unwind --target x86_64-fortanix-unknown-sgx "${@:2}"
-    else
-        cargo "$1" --target x86_64-fortanix-unknown-sgx "${@:2}"
-    fi
-}
+enclave_cargo() (
+    # shellcheck source=/dev/null
+    . "$ROOT/scripts/enclave-env.sh"
+    cargo "$@"
+)

@@ -3,5 +3,5 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/../../../scripts/lib.sh"
 
-PATH=$TARGET/fortanix/bin:$PATH CARGO_TARGET_DIR=$EXAMPLES_BUILD \
+CARGO_TARGET_DIR=$EXAMPLES_BUILD \
     enclave_cargo "$1" --locked --release --manifest-path tests/sdk/fortanix/Cargo.toml "${@:2}"
