@@ -46,6 +46,7 @@ guards:
 
 # Outside suites for shared folders, and 100,000 files.
 test-files: all
+	@scripts/build-tests.sh
 	@scripts/test-files.sh
 
 # 10,000 clients that each download from a port.

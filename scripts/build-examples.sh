@@ -36,21 +36,16 @@ enclave() {
     done
 }
 
-example_key-vault() {
+build_key-vault() {
     say "Building the key vault, its client and the signing tool"
     host_programs key-vault vault-client sign-enclave
     enclave key-vault key-vault --heap-size 0x100000 --stack-size 0x20000 --threads 3
 }
 
-example_ra-tls() {
+build_ra-tls() {
     say "Building the RA-TLS enclave and its client"
     host_programs ra-tls release-secret
     enclave ra-tls ra-tls --heap-size 0x200000 --stack-size 0x40000 --threads 1
 }
 
-mapfile -t all < <(compgen -A function example_ | cut -d _ -f 2-)
-(($#)) || set -- "${all[@]}"
-for example; do
-    [[ " ${all[*]} " == *" $example "* ]] || die "there is no example '$example'; there are: ${all[*]}"
-    "example_$example"
-done
+build_parts 'key-vault ra-tls' "$@"

@@ -5,16 +5,20 @@
 
 FIRMWARE=$TARGET/x86_64-unknown-none/firmware
 
+# Together, so that the two share their compiled dependencies.
+build_host_crates() {
+    cargo build --locked --release -p nsgx -p nsgx-verify
+}
+
 build_command() {
     say "Building the nsgx command"
-    cargo build --locked --release -p nsgx
+    build_host_crates
 }
 
 build_sdk() {
     say "Building the libraries for SDKs"
     lock sdk
-    # Beside the command, so that the two share their compiled dependencies.
-    cargo build --locked --release -p nsgx -p nsgx-verify
+    build_host_crates
     make -s -C sdk-patches
 }
 
@@ -81,9 +85,4 @@ build_initrd() {
     publish "$TARGET/initrd/initrd.img" "$LIB/initrd.img"
 }
 
-(($#)) || set -- command sdk monitor emulator driver initrd
-for part; do
-    declare -F "build_$part" >/dev/null ||
-        die "there is no part '$part'; there are: command sdk monitor emulator driver initrd"
-    "build_$part"
-done
+build_parts 'command sdk monitor emulator driver initrd' "$@"

@@ -94,6 +94,21 @@ tool() (
     echo "$folder/bin/$1"
 )
 
+# build_parts 'PART...' [PART]...: calls build_PART for each named part, or else for all of the
+# list, and has fresh.sh note what it was built from.
+build_parts() {
+    local all=$1 parts=("${@:2}") part start
+    ((${#parts[@]})) || read -ra parts <<<"$all"
+    for part in "${parts[@]}"; do
+        [[ " $all " == *" $part "* ]] || die "there is no part '$part'; there are: $all"
+        start=$(date +%s.%N)
+        # A build that fails may have replaced half of the part.
+        rm -f "$TARGET/fresh/$part"
+        "build_$part"
+        scripts/fresh.sh --record "$part" "$start"
+    done
+}
+
 # build_firmware PACKAGE [CARGO OPTION]...: builds a bare-metal crate. No path of this machine gets
 # into it, so the same source and compiler give the same launch digest anywhere.
 build_firmware() {

@@ -5,7 +5,6 @@
 
 JUDGES=$TARGET/judges
 
-scripts/install-tools.sh test
 apt_install acl libacl1-dev
 for crate in pjdfstest@0.2.2 fsx@0.3.2; do
     [[ ! -x $JUDGES/bin/${crate%@*} ]] || continue

@@ -1,4 +1,5 @@
-//! The harness of the tests that boot a VM. They run what `make` has built under `target/`.
+//! The harness of the tests that boot a VM. They run what `make` has built under `target/`, and
+//! fail at once if its sources have changed since.
 //!
 //! A boot is slow, so do many checks in one:
 //!
@@ -9,6 +10,7 @@
 //! let counters = vm.finish().stats;
 //! ```
 
+mod fresh;
 mod process;
 mod sandbox;
 
@@ -19,6 +21,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use fresh::require_fresh;
 pub use nix::sys::signal::Signal;
 pub use process::{Output, Running};
 pub use sandbox::{Run, Sandbox, Shell};
@@ -28,9 +31,10 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ is in the checkout")
 }
 
-/// A file or folder under `target/`, which must have been built.
+/// A file or folder under `target/`, which must have been built from today's sources.
 #[track_caller]
 pub fn built(path: &str) -> PathBuf {
+    fresh::require(&[path]);
     let path = root().join("target").join(path);
     assert!(path.exists(), "{} is missing; run the tests with `make test`", path.display());
     path
@@ -38,6 +42,7 @@ pub fn built(path: &str) -> PathBuf {
 
 /// The `nsgx` command.
 pub fn nsgx() -> Command {
+    require_fresh();
     let command = std::env::var_os("NSGX").map_or_else(|| built("release/nsgx"), PathBuf::from);
     Command::new(command)
 }

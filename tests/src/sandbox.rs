@@ -31,6 +31,7 @@ impl Sandbox {
     }
 
     fn under(parent: &Path) -> Self {
+        crate::require_fresh();
         let parent = parent.canonicalize().expect("it exists");
         let folder = tempfile::tempdir_in(parent).expect("it is writable");
         fs::create_dir(folder.path().join("work")).expect("it is writable");

@@ -20,6 +20,7 @@ fn bash(folder: &Path, script: &str) -> Output {
 /// A folder outside the checkout with `demo`: the demo's script, its enclave and its runner, which
 /// stand for a user's own files.
 fn users_folder() -> tempfile::TempDir {
+    nsgx_tests::require_fresh();
     let folder = tempfile::tempdir().unwrap();
     let files = "scripts/{demo,lib}.sh target/examples/{key-vault.{sgxs,sig},vault-client} \
                  target/fortanix/bin/ftxsgx-runner target/tests/guest/probe.ko";
