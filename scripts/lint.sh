@@ -8,7 +8,7 @@ CARGO_DENY=0.19.0
 
 lint_format() {
     local manifest
-    for manifest in Cargo.toml bench/verifier/Cargo.toml examples/*/Cargo.toml tests/{sealer,spinner,sdk/fortanix}/Cargo.toml; do
+    for manifest in Cargo.toml examples/*/Cargo.toml tests/{sealer,spinner,sdk/fortanix}/Cargo.toml; do
         cargo fmt --all --check --manifest-path "$manifest"
     done
 }
@@ -61,6 +61,8 @@ lint_guards() {
 
 lint_bench() {
     bench/apps/lint.sh
+    # Its code is the same with either back end of the sev crate, and this one has fewer crates.
+    cargo clippy -q --locked --no-default-features --features openssl -p bench-verifier "${DENY[@]}"
 }
 
 lint_shell() {

@@ -5,7 +5,7 @@
 . "$(dirname "$0")/../../scripts/lib.sh"
 
 for backend in rustcrypto openssl; do
-    cargo run -q --locked --release --manifest-path bench/verifier/Cargo.toml \
+    cargo run -q --locked --release -p bench-verifier \
         --target-dir "$TARGET/bench/verifier" --no-default-features --features "$backend" -- "$@"
 done | awk '
     !($1 in least) { names[++count] = $1; least[$1] = $2 }
