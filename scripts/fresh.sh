@@ -47,7 +47,7 @@ add_sources() {
         ;;
     key-vault) sources+=(examples/key-vault) ;;
     ra-tls) sources+=(examples/{ra-tls,key-vault}) ;;
-    guest) sources+=(tests/guest guest-driver/uapi) ;;
+    guest) sources+=(tests/guest guest-driver/{uapi,*.h}) ;;
     micro) sources+=(bench/{micro,meter} tests/guest) ;;
     sealer) sources+=(tests/sealer examples/key-vault/evidence) ;;
     spinner) sources+=(tests/spinner) ;;
