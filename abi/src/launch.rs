@@ -64,13 +64,15 @@ pub struct Firmware {
     pub calling_area: Gpa,
     /// What it expects to find validated, the three pages above included. The rest are empty.
     pub validated: [Span; 16],
-    /// [`ALLOW_NO_TIMER`], or zero.
+    /// Any of [`ALLOW_NO_TIMER`] and [`SHOW_AVX_512`].
     pub options: u64,
 }
 assert_layout!(Firmware, 304);
 
 /// In [`Firmware::options`]: run enclaves even if the host gives VMPL0 no timer to preempt them by.
 pub const ALLOW_NO_TIMER: u64 = 1;
+/// In [`Firmware::options`]: leave AVX-512 in the guest's CPUID page.
+pub const SHOW_AVX_512: u64 = 2;
 
 /// The unmeasured launch parameters.
 #[repr(C)]

@@ -33,7 +33,8 @@ pub struct Unsigned {
 impl Unsigned {
     pub fn new(recipe: &Recipe<'_>) -> Result<Self> {
         let program = monitor::parse(recipe.monitor)?;
-        let options = if recipe.allow_no_timer { launch::ALLOW_NO_TIMER } else { 0 };
+        let options = if recipe.allow_no_timer { launch::ALLOW_NO_TIMER } else { 0 }
+            | if recipe.show_avx512 { launch::SHOW_AVX_512 } else { 0 };
         let firmware = launch::Firmware { options, ..firmware::describe(recipe.firmware)? };
         let hash: String =
             Sha256::digest(recipe.firmware).iter().map(|b| format!("{b:02x}")).collect();

@@ -54,6 +54,9 @@ pub struct Args {
     /// Ask for debug swap, so that the digest and the signature fit a host that always turns it on
     #[arg(long)]
     debug_swap: bool,
+    /// Let the guest see the processor's AVX-512, with which Gramine does not start
+    #[arg(long)]
+    show_avx512: bool,
     /// Where to write; - is stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -70,6 +73,7 @@ pub struct Recipe<'a> {
     pub guest_policy: u64,
     pub allow_no_timer: bool,
     pub debug_swap: bool,
+    pub show_avx512: bool,
 }
 
 /// Builds an image with the default [`Sizes`].
@@ -116,6 +120,7 @@ fn make(args: &Args) -> Result<Vec<u8>> {
         guest_policy: args.guest_policy.unwrap_or(DEFAULT_GUEST_POLICY),
         allow_no_timer: args.allow_no_timer,
         debug_swap: args.debug_swap,
+        show_avx512: args.show_avx512,
     };
     if args.emit_id_block {
         let block = Unsigned::new(&recipe)?.id_block()?;

@@ -63,6 +63,7 @@ fn with_recipe<T>(change: impl FnOnce(Recipe<'_>) -> T) -> T {
         guest_policy: DEFAULT_GUEST_POLICY,
         allow_no_timer: false,
         debug_swap: false,
+        show_avx512: false,
     })
 }
 
@@ -79,6 +80,7 @@ fn digest_follows_monitor_and_firmware_but_not_the_signer() {
     assert_eq!(plain, with_recipe(|r| digest(Recipe { id_key: Some(&key()), svn: 9, ..r })));
     assert_ne!(plain, with_recipe(|r| digest(Recipe { monitor: &made_up_monitor(2), ..r })));
     assert_ne!(plain, with_recipe(|r| digest(Recipe { allow_no_timer: true, ..r })));
+    assert_ne!(plain, with_recipe(|r| digest(Recipe { show_avx512: true, ..r })));
     assert_ne!(plain, with_recipe(|r| digest(Recipe { firmware: &firmware, ..r })));
 }
 

@@ -24,6 +24,7 @@ pub fn choose(args: &Args, state: &State, is_hardware: bool, sizes: &Sizes) -> R
             guest_policy: image::DEFAULT_GUEST_POLICY,
             allow_no_timer: false,
             debug_swap: false,
+            show_avx512: false,
         })?,
     };
     image::with_parameters(&image, sizes, args.cpusvn)

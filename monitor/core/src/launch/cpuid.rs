@@ -6,6 +6,7 @@ use core::ops::RangeInclusive;
 
 use nsgx_abi::PAGE;
 use nsgx_abi::call::Info;
+use nsgx_abi::launch::SHOW_AVX_512;
 use nsgx_abi::snp::cpuid::{CpuidPage, Entry};
 use zerocopy::FromZeros;
 
@@ -14,6 +15,8 @@ const SGX_LEAF: u32 = 0x12;
 const SGX: u32 = 1 << 2;
 /// In ECX of leaf 7. With it, Linux's own SGX driver would take the device names.
 const LAUNCH_CONTROL: u32 = 1 << 30;
+/// All of AVX-512's bits in leaf 7: EBX, ECX and EDX of subleaf 0, and EAX of subleaf 1.
+const AVX_512_BITS: [u32; 4] = [0xdc23_0000, 0x5842, 0x0080_010c, 0x20];
 
 fn entries(page: &CpuidPage) -> impl Iterator<Item = Entry> {
     page.entries.iter().take(page.count as usize).copied()
@@ -42,7 +45,7 @@ pub fn missing(page: &CpuidPage) -> Option<&'static str> {
 }
 
 /// The state components that enclaves may have: x87 and SSE, then each whole group that is offered.
-pub(super) fn xfrm(page: &CpuidPage) -> u64 {
+pub fn xfrm(page: &CpuidPage) -> u64 {
     const AVX: u64 = 0x4;
     const AVX_512: u64 = AVX | 0xe0;
     const PKRU: u64 = 0x200;
@@ -71,7 +74,12 @@ fn sgx_leaves(info: &Info) -> impl Iterator<Item = Entry> {
 /// The guest's copy. A guest reads a missing entry as zeros, so entries of zeros make room for
 /// SGX's three. In a page that is full even then, the processor's name gives way. `None` if that is
 /// not enough.
-pub(super) fn for_guest(page: &CpuidPage, info: &Info) -> Option<CpuidPage> {
+///
+/// Gramine turns AVX-512 on if leaf 7 shows it, and then exits unless leaf 0xD has Intel's offsets.
+/// Linux needs the true ones, so it is the feature that is hidden. XFRM still offers it, since an
+/// enclave that asks for it by name may have sealed under it.
+pub fn for_guest(page: &CpuidPage, info: &Info, options: u64) -> Option<CpuidPage> {
+    let [b, c, d, a] = if options & SHOW_AVX_512 == 0 { AVX_512_BITS } else { [0; 4] };
     const NAME: RangeInclusive<u32> = 0x8000_0002..=0x8000_0004;
     let is_needed = |entry: &Entry| {
         entry.leaf != SGX_LEAF && entry.eax | entry.ebx | entry.ecx | entry.edx != 0
@@ -81,7 +89,11 @@ pub(super) fn for_guest(page: &CpuidPage, info: &Info) -> Option<CpuidPage> {
         .filter(|entry| is_needed(entry) && !(is_full && NAME.contains(&entry.leaf)))
         .map(|entry| match (entry.leaf, entry.subleaf) {
             (0, _) => Entry { eax: entry.eax.max(SGX_LEAF), ..entry },
-            (7, 0) => Entry { ebx: entry.ebx | SGX, ecx: entry.ecx & !LAUNCH_CONTROL, ..entry },
+            (7, 0) => {
+                let (ebx, ecx) = (entry.ebx & !b | SGX, entry.ecx & !c & !LAUNCH_CONTROL);
+                Entry { ebx, ecx, edx: entry.edx & !d, ..entry }
+            }
+            (7, 1) => Entry { eax: entry.eax & !a, ..entry },
             _ => entry,
         });
     let mut copy = CpuidPage::new_zeroed();

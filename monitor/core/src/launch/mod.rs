@@ -59,7 +59,11 @@ impl<H: Hardware> Monitor<H> {
             H::stop(Stop::CpuSvn);
         }
 
-        let shown = if offers_sgx { cpuid::for_guest(cpuid, &info) } else { Some(*cpuid) };
+        let shown = if offers_sgx {
+            cpuid::for_guest(cpuid, &info, firmware.options)
+        } else {
+            Some(*cpuid)
+        };
         let shown = shown.as_ref().unwrap_or_else(|| H::stop(Stop::CpuFeatures));
         if guest::prepare_memory(&memory, cpu, firmware).is_err()
             || guest::write_pages(&memory, cpu, firmware, &sizes, secrets, shown).is_err()

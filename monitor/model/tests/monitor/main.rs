@@ -2,6 +2,7 @@
 
 mod calls;
 mod cpu_svn;
+mod cpuid;
 mod ownership;
 mod races;
 mod threads;
