@@ -33,7 +33,7 @@ fn qemu_gets_what_a_host_with_planes_needs_and_an_unsigned_image() {
     for wanted in [
         ",confidential-guest-support=snp,igvm-cfg=igvm,memory-backend=ram,",
         ",kernel-irqchip=split,device-plane=1\n",
-        "-accel\nkvm\n-cpu\nEPYC-v4,umip=on\n-smp\n3,sockets=1,cores=3,threads=1\n-m\n1024M\n",
+        "-accel\nkvm\n-cpu\nEPYC-v4,umip=on,invtsc=on\n-smp\n3,sockets=1,cores=3,threads=1\n-m\n1024M\n",
         "memory-backend-memfd,id=ram,size=1024M,share=on",
         "sev-snp-guest,id=snp,cbitpos=51,reduced-phys-bits=1,policy=0x30000,",
         ",host-data=+/8AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=\n",

@@ -17,8 +17,9 @@ const IMAGE: &str = "image.igvm";
 /// The emulator's devices, so that the guest sees the machine that it was tested on.
 const MACHINE: &str = "q35,smm=off,i8042=off,sata=off,smbus=off,vmport=off";
 /// The model that COCONUT-SVSM uses, whose CPUID page every PSP accepts. It lacks UMIP, which the
-/// monitor needs and every SEV-SNP processor has.
-const CPU: &str = "EPYC-v4,umip=on";
+/// monitor needs and every SEV-SNP processor has. With an invariant TSC, QEMU gives its frequency
+/// in leaf 0x40000010, and Gramine reads the clock without leaving the enclave.
+const CPU: &str = "EPYC-v4,umip=on,invtsc=on";
 
 pub struct Launch {
     pub args: Vec<OsString>,

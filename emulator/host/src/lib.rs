@@ -112,6 +112,9 @@ impl Launch {
             false => certificates::table(&chip).map_err(no_certificate)?,
         };
         let mut cpuid = cpuid::page(cpus);
+        if let Some(successor) = options.successor {
+            cpuid::upgrade(&mut cpuid, successor);
+        }
         if quirks.has(Quirks::FULL_CPUID) {
             cpuid::fill(&mut cpuid);
         }

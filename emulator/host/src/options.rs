@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use nsgx_snp_model::cpuid::Successor;
 use nsgx_snp_model::host::Quirks;
 
 use crate::{Error, Result};
@@ -46,6 +47,9 @@ const CHOICES: &[(&str, &[(&str, Quirks)])] = &[
     ("profile", &[("off", Quirks::NONE), ("on", Quirks::PROFILES)]),
 ];
 
+const PROCESSORS: &[(&str, Option<Successor>)] =
+    &[("milan", None), ("genoa", Some(Successor::Genoa)), ("turin", Some(Successor::Turin))];
+
 /// The features that a host may be asked to hide, as CPUID leaves and bits of EAX to EDX.
 const FEATURES: &[(&str, (u32, u32))] = &[
     ("ibpb", (0x8000_0008, 32 + 12)),
@@ -67,6 +71,7 @@ pub struct Options {
     pub(crate) most_cpus: u32,
     pub(crate) quirks: Quirks,
     pub(crate) lie: u64,
+    pub(crate) successor: Option<Successor>,
     /// One of [`FEATURES`].
     pub(crate) hidden: Option<(u32, u32)>,
     /// A range that the IGVM memory map falsely lists.
@@ -85,6 +90,7 @@ impl Default for Options {
             most_cpus: 64,
             quirks: Quirks::NONE,
             lie: 0,
+            successor: None,
             hidden: None,
             false_ram: None,
             linux: Vec::new(),
@@ -117,11 +123,8 @@ impl Options {
             }
             "lie" => self.lie = value.parse().map_err(|_| bad("the number of a reply"))?,
             "linux" => self.linux.push(value.into()),
-            "hide" => {
-                let found = FEATURES.iter().find(|feature| feature.0 == value);
-                self.hidden =
-                    Some(found.ok_or_else(|| bad(&format!("one of: {}", names(FEATURES))))?.1);
-            }
+            "cpu" => self.successor = choose(PROCESSORS, value).map_err(|wanted| bad(&wanted))?,
+            "hide" => self.hidden = Some(choose(FEATURES, value).map_err(|wanted| bad(&wanted))?),
             "false-ram" => {
                 let hex = |text| u64::from_str_radix(text, 16).ok();
                 let range =
@@ -133,18 +136,22 @@ impl Options {
                 let Some((_, values)) = CHOICES.iter().find(|choice| choice.0 == key) else {
                     return Err(Error::new(format!(
                         "the emulator has no option {key:?}; it has: tcb, low-ram, most-cpus, lie, hide, \
-                         false-ram, linux, {}",
+                         false-ram, linux, cpu, {}",
                         names(CHOICES)
                     )));
                 };
-                if values.iter().all(|(name, _)| *name != value) {
-                    return Err(bad(&format!("one of: {}", names(values))));
-                }
+                choose(values, value).map_err(|wanted| bad(&wanted))?;
                 values.iter().for_each(|(name, quirk)| self.quirks.set(*quirk, *name == value));
             }
         }
         Ok(())
     }
+}
+
+/// The error says what is wanted.
+fn choose<T: Copy>(table: &[(&str, T)], name: &str) -> std::result::Result<T, String> {
+    let found = table.iter().find(|entry| entry.0 == name);
+    found.map(|entry| entry.1).ok_or_else(|| format!("one of: {}", names(table)))
 }
 
 fn names<T>(table: &[(&str, T)]) -> String {

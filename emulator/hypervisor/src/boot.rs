@@ -130,12 +130,14 @@ fn retire_first(world: &World, id: u8) -> u8 {
 fn build(handoff: &'static mut Handoff) -> &'static World {
     assert!(handoff.version == handoff::VERSION, "emulator.bin is from another version; run make");
     cpuid::restrict(&mut handoff.cpuid, hardware::cpuid);
-    let handoff = &*handoff;
     apic_write(register::LVT_TIMER, MASKED);
+    let clock = Clock::calibrate();
+    cpuid::set_tsc_frequency(&mut handoff.cpuid, clock.tsc_kilohertz());
+    let handoff = &*handoff;
     let size = handoff::heap_size(&handoff.regions, handoff.cpus);
     // SAFETY: the host side set this part of QEMU's fresh RAM aside for the heap.
     let heap = unsafe { Heap::new(handoff.heap, size) }.leak();
-    let machine = &*heap.keep(Machine::new(handoff, heap, Clock::calibrate()));
+    let machine = &*heap.keep(Machine::new(handoff, heap, clock));
     let space = AddressSpace::new(heap);
     let world = &*heap.keep(World {
         machine,

@@ -1,4 +1,4 @@
-//! The CPU that the guest sees: a Milan, less what QEMU's software CPU can't run.
+//! The CPU that the guest sees: by default a Milan, less what QEMU's software CPU can't run.
 
 use nsgx_abi::snp::C_BIT;
 use nsgx_abi::snp::cpuid::{CpuidPage, Entry};
@@ -15,6 +15,8 @@ pub const PHYSICAL_BITS: u32 = 48;
 /// In EBX of leaf 0x8000_0008.
 pub const IBPB: u32 = 1 << 12;
 
+/// VMware's leaf for the frequencies of the TSC and the APIC timer, in kHz. QEMU has it too.
+const TIMING: u32 = 0x4000_0010;
 const X2APIC: u32 = 1 << 21;
 const HYPERVISOR: u32 = 1 << 31;
 const CMP_LEGACY: u32 = 1 << 1;
@@ -60,9 +62,10 @@ pub fn page(cpus: u32) -> CpuidPage {
         (0xd, 1, [bits(&[0, 2]), 0, 0, 0]), // XSAVEOPT, XGETBV with ECX = 1.
         (0xd, 2, [0x100, 0x240, 0, 0]),
         (0xd, 9, [8, XSAVE_SIZE - 8, 0, 0]),
-        (0x4000_0000, 0, [0x4000_0001, kvm(0), kvm(1), kvm(2)]),
+        (0x4000_0000, 0, [TIMING, kvm(0), kvm(1), kvm(2)]),
         // Port I/O needs no delays, there is a stable kvmclock, and EOIs may be paravirtual.
         (0x4000_0001, 0, [bits(&[1, 3, 6, 24]), 0, 0, 0]),
+        (TIMING, 0, [0, 1_000_000, 0, 0]), // `set_tsc_frequency` completes it.
         (0x8000_0000, 0, vendor(0x8000_001f)),
         (0x8000_0001, 0, [SIGNATURE, 0, extended, 0x2dd3_fbff]),
         (0x8000_0002, 0, brand(0)),
@@ -83,9 +86,56 @@ pub fn page(cpus: u32) -> CpuidPage {
     page
 }
 
+pub fn set_tsc_frequency(page: &mut CpuidPage, kilohertz: u32) {
+    for entry in page.entries.iter_mut().filter(|entry| entry.leaf == TIMING) {
+        entry.eax = kilohertz;
+    }
+}
+
+/// A processor that has AVX-512.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Successor {
+    Genoa,
+    Turin,
+}
+
+/// Gives Milan's page the signature, the AVX-512 and the XSAVE offsets of a later processor.
+/// QEMU can't run those instructions, and keeps PKRU where it was.
+pub fn upgrade(page: &mut CpuidPage, to: Successor) {
+    let (signature, edx) = match to {
+        Successor::Genoa => (0x00a1_0f11, 0),
+        Successor::Turin => (0x00b0_0f21, avx_512()[2]),
+    };
+    for entry in &mut page.entries {
+        match (entry.leaf, entry.subleaf) {
+            (1 | 0x8000_0001, _) => entry.eax = signature,
+            (7, 0) => {
+                let [ebx, ecx, _] = avx_512();
+                *entry =
+                    Entry { eax: 1, ebx: entry.ebx | ebx, ecx: entry.ecx | ecx, edx, ..*entry };
+            }
+            (0xd, 0) => entry.eax |= bits(&[5, 6, 7]),
+            _ => {}
+        }
+    }
+    // BF16; then the size and offset of the opmask, ZMM_Hi256 and Hi16_ZMM.
+    let more =
+        [(7, 1, 1 << 5, 0), (0xd, 5, 0x40, 0x340), (0xd, 6, 0x200, 0x380), (0xd, 7, 0x400, 0x580)];
+    for (leaf, subleaf, eax, ebx) in more {
+        page.entries[page.count as usize] = Entry { leaf, subleaf, eax, ebx, ..Entry::default() };
+        page.count += 1;
+    }
+}
+
+/// Turin's, in EBX, ECX and EDX of leaf 7: F, DQ, IFMA, CD, BW and VL; VBMI, VBMI2, VNNI, BITALG
+/// and VPOPCNTDQ; VP2INTERSECT.
+fn avx_512() -> [u32; 3] {
+    [bits(&[16, 17, 21, 28, 30, 31]), bits(&[1, 6, 11, 12, 14]), bits(&[8])]
+}
+
 /// Fills the page's spare entries with further leaves of the hypervisor's, none of them empty.
 pub fn fill(page: &mut CpuidPage) {
-    for (entry, leaf) in page.entries.iter_mut().skip(page.count as usize).zip(0x4000_0002..) {
+    for (entry, leaf) in page.entries.iter_mut().skip(page.count as usize).zip(TIMING + 1..) {
         *entry = Entry { leaf, edx: 1, ..Entry::new_zeroed() };
         page.count += 1;
     }
@@ -108,14 +158,15 @@ pub fn zero_xsave_sizes(page: &mut CpuidPage) {
     }
 }
 
-/// Clears the instruction set extensions that `real`, QEMU's own CPUID, lacks.
+/// Clears the instruction set extensions that `real`, QEMU's own CPUID, lacks. AVX-512 is there
+/// only if it was asked for, and stays.
 pub fn restrict(page: &mut CpuidPage, real: impl Fn(u32) -> [u32; 4]) {
     for entry in &mut page.entries {
         match entry.leaf {
             1 => entry.ecx &= real(1)[2] | X2APIC | HYPERVISOR,
             7 => {
-                entry.ebx &= real(7)[1];
-                entry.ecx &= real(7)[2];
+                entry.ebx &= real(7)[1] | avx_512()[0];
+                entry.ecx &= real(7)[2] | avx_512()[1];
             }
             0x8000_0001 => entry.ecx &= real(0x8000_0001)[2] | CMP_LEGACY,
             _ => {}

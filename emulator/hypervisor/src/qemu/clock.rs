@@ -36,6 +36,10 @@ impl Clock {
         self.scale
     }
 
+    pub fn tsc_kilohertz(self) -> u32 {
+        ((1_000_000 << 32) / self.scale) as u32
+    }
+
     pub fn now(self) -> u64 {
         ((u128::from(tsc()) * u128::from(self.scale)) >> 32) as u64
     }

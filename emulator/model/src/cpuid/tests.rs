@@ -109,3 +109,14 @@ fn unlisted_leaves_are_zero_but_for_the_topology_level_and_id() {
     assert_eq!(answer(&page, 3, 7, 1), [0; 4]);
     assert_eq!(answer(&page, 3, 0xb, 5), [0, 0, 5, 3]);
 }
+
+#[test]
+fn a_successor_keeps_its_avx_512_although_qemu_lacks_it() {
+    for (successor, edx) in [(Successor::Genoa, 0), (Successor::Turin, 0x100)] {
+        let mut page = page(1);
+        upgrade(&mut page, successor);
+        restrict(&mut page, |_| [0; 4]);
+        assert_eq!(answer(&page, 0, 7, 0), [1, 0xd023_0000, 0x5842, edx]);
+        assert_eq!(answer(&page, 0, 0xd, 0)[0], 0x2e7);
+    }
+}
