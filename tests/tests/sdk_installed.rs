@@ -128,7 +128,7 @@ fn gramine_runs_python_and_redis_with_and_without_edmm() {
         if has_redis { "python3 redis-server" } else { "python3" },
     );
     let script = format!(
-        "export PATH='{prefix}/bin':$PATH PYTHONPATH=$(echo '{prefix}'/lib/python3*/*-packages | tr ' ' :)
+        "source '{ours}/environment.sh'
         cp '{ours}'/* .; openssl genrsa -3 -out key.pem 3072
         for program in {programs}; do for edmm in false true; do
             name=$program-$edmm.manifest
