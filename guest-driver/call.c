@@ -6,6 +6,7 @@
 #include <linux/cpuhotplug.h>
 #include <linux/delay.h>
 
+#include "pace.h"
 #include "svsm.h"
 
 #define SVSM_QUERY_PROTOCOL	6
@@ -157,6 +158,7 @@ static int caller_online(unsigned int cpu)
 		return -ENODEV;
 	caller->area = __va(gpa);
 	caller->thread_gpa = slow_virt_to_phys(&caller->thread);
+	nsgx_pace_online();
 	return 0;
 }
 
@@ -166,13 +168,14 @@ static int decline(const char *reason)
 	return -ENODEV;
 }
 
-static int find_monitor(void)
+static int __init find_monitor(void)
 {
 	u64 query = (u64)NSGX_PROTOCOL << 32 | NSGX_VERSION;
 	int err;
 
 	if (svsm_call(SVSM_QUERY_PROTOCOL, &query, 0, 0) || !query)
-		return decline("this VM's SVSM is not the nsgx monitor, or offers no enclaves");
+		return decline("this VM's SVSM is not the nsgx monitor, is an older one, or offers no enclaves");
+	nsgx_pace_init();
 	err = nsgx_read_info(&nsgx_info);
 	return err == -EIO ? decline("the monitor does not describe its EPC") : err;
 }

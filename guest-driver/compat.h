@@ -21,7 +21,15 @@
 #define NSGX_NORESERVE	VM_NORESERVE
 #endif
 
-/* Kbuild looks for this one. */
+#ifndef _TIF_NEED_RESCHED_LAZY
+#define _TIF_NEED_RESCHED_LAZY	0
+#endif
+
+/* Kbuild looks for these. */
+#ifdef NSGX_HAS_NO_HRTIMER_SETUP
+#define hrtimer_setup(timer, function, clock, mode)	((void)(function), hrtimer_init(timer, clock, mode))
+#endif
+
 #ifdef NSGX_UNMAPPED_AREA_TAKES_MM
 #define mm_get_unmapped_area(...)	mm_get_unmapped_area(current->mm, __VA_ARGS__)
 #endif

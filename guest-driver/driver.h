@@ -242,7 +242,13 @@ struct nsgx_counters {
 	long aex_page_fault;
 	long aex_exception;
 	long flushes;
+	long call_outs;
 	long monitor_calls;
+	long entries_without_spare;
+	long summonses;
+	long resident_calls;
+	long handed_over;
+	long withdrawn;
 };
 
 DECLARE_PER_CPU(struct nsgx_counters, nsgx_counters);

@@ -93,6 +93,7 @@ static void enter_nothing(struct nsgx_user *user)
  * @tcs:	its TCS
  * @clock:	the enclave's clock before the last entry
  * @exit:	how that entry ended
+ * @summons:	what nsgx_summon() takes, if a resident is wanted, or zero
  */
 struct attempt {
 	struct nsgx_space *space;
@@ -100,6 +101,7 @@ struct attempt {
 	unsigned long tcs;
 	u64 clock;
 	struct nsgx_exit exit;
+	u64 summons;
 };
 
 /*
@@ -113,18 +115,19 @@ static __always_inline bool enter(struct pt_regs *regs, bool trapped, struct nsg
 				  struct attempt *attempt)
 {
 	unsigned long ip = regs->ip, tcs = regs->bx;
-	u64 clock = READ_ONCE(space->encl->clock);
-	const struct nsgx_exit *exit = nsgx_run_thread(space, regs);
+	u64 clock = READ_ONCE(space->encl->clock), summons = 0;
+	const struct nsgx_exit *exit = nsgx_run_thread(space, regs, &summons);
 	bool done;
 
 	count_exit(exit);
 	if (likely(exit->reason == NSGX_EXIT_EEXIT))
 		done = !(regs->flags & X86_EFLAGS_TF);
 	else
-		done = trapped && exit->reason == NSGX_EXIT_INTERRUPT;
-	if (likely(done && nsgx_space_put_unless_last(space)))
+		done = trapped && exit->reason == NSGX_EXIT_INTERRUPT &&
+		       !nsgx_before(rdtsc(), READ_ONCE(space->crew->calm_at));
+	if (likely(done && !summons && nsgx_space_put_unless_last(space)))
 		return true;
-	*attempt = (struct attempt){ space, ip, tcs, clock, *exit };
+	*attempt = (struct attempt){ space, ip, tcs, clock, *exit, summons };
 	return false;
 }
 
@@ -157,6 +160,10 @@ static struct nsgx_space *find_space(struct nsgx_user *user)
 /* The AEP is usually this very ENCLU, so going back to it gains nothing. */
 static bool should_reenter(struct nsgx_user *user, const struct attempt *attempt)
 {
+	if (attempt->summons)
+		nsgx_summon(attempt->space->crew, attempt->summons);
+	if (attempt->exit.reason == NSGX_EXIT_INTERRUPT)
+		nsgx_crew_await_calm(attempt->space->crew);
 	return handle_exit(user, &attempt->exit, attempt->space->encl, attempt->clock) &&
 	       user->regs->ip == attempt->ip && user->regs->bx == attempt->tcs &&
 	       !(read_thread_flags() & EXIT_TO_USER_MODE_WORK & ~_TIF_NEED_RESCHED);

@@ -9,7 +9,7 @@
 #include <linux/sched/mm.h>
 #include <linux/uaccess.h>
 
-#include "driver.h"
+#include "crew.h"
 #include "uapi/nsgx.h"
 
 static int encl_open(struct inode *inode, struct file *file)
@@ -121,9 +121,12 @@ static int __init nsgx_init(void)
 	err = nsgx_stats_init();
 	if (err)
 		goto kexec;
-	err = nsgx_enclu_init();
+	err = nsgx_residents_init();
 	if (err)
 		goto stats;
+	err = nsgx_enclu_init();
+	if (err)
+		goto residents;
 	err = register_devices();
 	if (err)
 		goto enclu;
@@ -133,6 +136,8 @@ static int __init nsgx_init(void)
 
 enclu:
 	nsgx_enclu_exit();
+residents:
+	nsgx_residents_exit();
 stats:
 	nsgx_stats_exit();
 kexec:
@@ -148,6 +153,7 @@ static void __exit nsgx_exit(void)
 {
 	deregister_devices(ARRAY_SIZE(devices));
 	nsgx_enclu_exit();
+	nsgx_residents_exit();
 	mmu_notifier_synchronize();
 	nsgx_stats_exit();
 	nsgx_kexec_exit();

@@ -9,13 +9,15 @@
 #include <linux/types.h>
 
 #define NSGX_PROTOCOL		0x4e534758
-#define NSGX_VERSION		1
+#define NSGX_VERSION		2
 
 #define NSGX_INFO		0
 #define NSGX_ENCLS		1
 #define NSGX_ENTER		2
 #define NSGX_FLUSH		3
 #define NSGX_QUOTE		4
+#define NSGX_RESIDE		5
+#define NSGX_INTERRUPT		6
 
 #define NSGX_MAX_OPS		512
 
@@ -98,7 +100,27 @@ struct nsgx_thread {
 	__u64 flush_end;
 	__u32 secs;
 	__u32 flags;
-	__u64 reserved[3];
+	__u64 slice;
+	__u64 reserved[2];
+};
+
+#define NSGX_MAIL_EMPTY		0
+#define NSGX_MAIL_POSTED	1
+#define NSGX_MAIL_CLAIMED	2
+#define NSGX_MAIL_DONE		3
+
+struct nsgx_terms {
+	__u64 watch;
+	__u64 mask;
+	__u64 patience;
+	__u64 slice;
+};
+
+struct nsgx_mailbox {
+	struct nsgx_thread thread;
+	__u64 state;
+	__u64 recalled;
+	struct nsgx_terms terms;
 };
 
 #endif /* NSGX_MONITOR_H */

@@ -57,8 +57,10 @@ static void invalidate(struct mmu_notifier *notifier, struct mm_struct *mm,
 	/* A space that is too new to be seen here sees the page table as it is now. */
 	smp_mb();
 	guard(rcu)();
-	list_for_each_entry_rcu(space, &process_of(notifier)->spaces, sibling)
+	list_for_each_entry_rcu(space, &process_of(notifier)->spaces, sibling) {
 		flush(space, start, end);
+		nsgx_crew_calm(space->crew);
+	}
 }
 
 static struct mmu_notifier *alloc_process(struct mm_struct *mm)
@@ -112,8 +114,12 @@ static struct nsgx_space *find_or_make_space(struct nsgx_encl *encl)
 	INIT_LIST_HEAD(&space->doors);
 	space->encl = encl;
 	space->id = new_id();
-	notifier = mmu_notifier_get_locked(&notifier_ops, current->mm);
+	space->crew = nsgx_crew_get_locked();
+	notifier = IS_ERR(space->crew) ? ERR_CAST(space->crew) :
+					 mmu_notifier_get_locked(&notifier_ops, current->mm);
 	if (IS_ERR(notifier)) {
+		if (!IS_ERR(space->crew))
+			mmu_notifier_put(&space->crew->notifier);
 		kfree(space);
 		return ERR_CAST(notifier);
 	}
@@ -138,6 +144,7 @@ void nsgx_space_put(struct nsgx_space *space)
 	list_del_rcu(&space->sibling);
 	spin_unlock(&doors_lock);
 	mmu_notifier_put(space->notifier);
+	mmu_notifier_put(&space->crew->notifier);
 	kfree_rcu(space, rcu);
 	nsgx_encl_put(encl);
 }

@@ -8,13 +8,15 @@
 #include <linux/hashtable.h>
 #include <linux/mmu_notifier.h>
 
-#include "driver.h"
+#include "crew.h"
 
 #define NSGX_DOOR_BITS	10
 
 /**
  * struct nsgx_space - an enclave in one address space
  * @notifier:	tells of TLB flushes; its mm is the address space
+ * @crew:	a reference to that of the address space
+ * @lengthy_until: until then, threads are expected to stay inside: see pace.c
  * @ref:	held by each door and each thread
  * @encl:	the enclave
  * @id:		its name for the monitor
@@ -30,6 +32,8 @@
  */
 struct nsgx_space {
 	struct mmu_notifier *notifier;
+	struct nsgx_crew *crew;
+	u64 lengthy_until;
 	refcount_t ref;
 	struct nsgx_encl *encl;
 	u64 id;

@@ -16,6 +16,10 @@
 
 #define NSGX_FUNCTION(call)	((u64)NSGX_PROTOCOL << 32 | (call))
 
+/* What the driver makes of an entry that the monitor refuses. */
+#define NSGX_REFUSED_ENTRY \
+	((struct nsgx_exit){ .reason = NSGX_EXIT_FAULT, .vector = X86_TRAP_GP })
+
 /* One CPU's. Interrupts must be off while it is used. */
 struct nsgx_caller {
 	/* The argument for NSGX_ENTER, aligned to its size so that it lies in one page. */

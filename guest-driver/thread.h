@@ -6,6 +6,7 @@
 #ifndef NSGX_THREAD_H
 #define NSGX_THREAD_H
 
+#include <asm/enclu.h>
 #include <asm/processor-flags.h>
 
 #include "space.h"
@@ -72,18 +73,54 @@ static __always_inline u64 user_page_table(void)
 	return __pa(pgd);
 }
 
+/* Runs the thread on this CPU. Returns what nsgx_summon() takes, if it is time for that, or zero. */
+static __always_inline u64 run_here(struct nsgx_space *space, struct nsgx_caller *caller,
+				    u64 start, bool lengthy)
+{
+	struct nsgx_pace *pace = this_cpu_ptr(&nsgx_paces);
+	struct nsgx_thread *thread = &caller->thread;
+	bool resumes = (u32)thread->registers.rax == ERESUME;
+	u64 gpa = caller->thread_gpa, end, usual;
+	u32 result;
+
+	if (unlikely(lengthy))
+		nsgx_stay(thread);
+	result = nsgx_svsm_call(NSGX_FUNCTION(NSGX_ENTER), &gpa, 0, 0);
+	end = rdtsc();
+	if (unlikely(lengthy))
+		WRITE_ONCE(pace->stayer, NULL);
+	if (unlikely(result)) {
+		pr_warn_ratelimited("the monitor refused an entry: %#x\n", result);
+		thread->exit = NSGX_REFUSED_ENTRY;
+	}
+	if (unlikely(thread->exit.reason == NSGX_EXIT_INTERRUPT))
+		pace->deadline = 0;
+	/* Timers may keep its slices short. */
+	if (unlikely(end - start > 2 * nsgx_times.gap ||
+		     (resumes && lengthy && thread->exit.reason == NSGX_EXIT_INTERRUPT)))
+		WRITE_ONCE(space->lengthy_until, end + nsgx_times.memory);
+
+	pace->inside += end - start;
+	if (unlikely(++pace->calls == NSGX_BURST))
+		usual = nsgx_end_burst(end);
+	else
+		usual = unlikely(READ_ONCE(nsgx_residents) == NSGX_ALWAYS) ? end - start : 0;
+	return usual && nsgx_may_summon(space->crew, end) ? usual : 0;
+}
+
 /*
  * Carries out the EENTER or ERESUME at @regs, and runs the thread until it
  * leaves. Interrupts must be off, and stay off while the result is used.
+ * If a resident is wanted, @summons gets what nsgx_summon() takes.
  */
 static __always_inline const struct nsgx_exit *nsgx_run_thread(struct nsgx_space *space,
-							       struct pt_regs *regs)
+							       struct pt_regs *regs, u64 *summons)
 {
 	struct nsgx_caller *caller = this_cpu_ptr(&nsgx_callers);
 	struct nsgx_thread *thread = &caller->thread;
 	struct nsgx_exit *exit = &thread->exit;
-	u64 gpa = caller->thread_gpa;
-	u32 result;
+	u64 start = rdtsc();
+	bool lengthy = nsgx_before(start, READ_ONCE(space->lengthy_until));
 
 	load_registers(&thread->registers, regs);
 	thread->page_table = user_page_table();
@@ -91,19 +128,19 @@ static __always_inline const struct nsgx_exit *nsgx_run_thread(struct nsgx_space
 	thread->secs = space->encl->secs;
 	thread->space = space->id;
 	thread->generation = 0;
+	thread->slice = 0;
 
 	atomic_inc(&space->inside);
 	/* Pairs with the barrier in space.c's flush(). */
 	smp_mb__after_atomic();
 	if (unlikely(READ_ONCE(space->end)))
 		nsgx_space_ask_for_flush(space, thread);
-	result = nsgx_svsm_call(NSGX_FUNCTION(NSGX_ENTER), &gpa, 0, 0);
+	/* A thread that stays is best on its caller's CPU, which would only spin. */
+	if (!atomic_read(&space->crew->polling) || (lengthy && (u32)regs->ax == ERESUME) ||
+	    !nsgx_hand_over(space->crew, thread))
+		*summons = run_here(space, caller, start, lengthy);
 	atomic_dec(&space->inside);
 
-	if (unlikely(result)) {
-		pr_warn_ratelimited("the monitor refused an entry: %#x\n", result);
-		*exit = (struct nsgx_exit){ .reason = NSGX_EXIT_FAULT, .vector = X86_TRAP_GP };
-	}
 	/* An entry that faulted may not have got as far as the flush. */
 	if (unlikely(exit->reason == NSGX_EXIT_FAULT))
 		return exit;

@@ -12,7 +12,7 @@ use crate::address::{EpcPage, Gpa, Gva};
 /// The protocol's number: "NSGX".
 pub const PROTOCOL: u32 = 0x4e53_4758;
 /// The protocol's version, as SVSM_CORE_QUERY_PROTOCOL reports it.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// Writes an [`Info`] at RCX.
 pub const INFO: u32 = 0;
@@ -27,6 +27,12 @@ pub const FLUSH: u32 = 3;
 /// Checks that the SGX REPORT at RCX is aimed at the quoting identity, and writes
 /// [`crate::evidence::Evidence`] for it at RDX. A bad MAC is SVSM_ERR_INVALID_PARAMETER.
 pub const QUOTE: u32 = 4;
+/// Stays in the monitor, and carries out an [`ENTER`] for each thread that another CPU posts in the
+/// [`Mailbox`] at RCX, which is aligned to 512 bytes. It returns when the [`Terms`] say so, and at
+/// the end of a time slice. RCX is then 1 if it ran out of patience, or else 0.
+pub const RESIDE: u32 = 5;
+/// Asks the threads of the enclave whose SECS is page RCX for an AEX, without waiting for them.
+pub const INTERRUPT: u32 = 6;
 
 /// The most operations that one [`ENCLS`] call carries out.
 pub const MAX_OPS: u64 = 512;
@@ -183,15 +189,56 @@ pub struct Thread {
     /// The enclave that the TCS in RBX belongs to.
     pub secs: EpcPage,
     pub flags: u32,
-    pub reserved: [u64; 3],
+    /// Unless this is zero, the time slice ends in as many nanoseconds, within the monitor's limits.
+    /// That costs an exit to the host, and holds for later entries too.
+    pub slice: u64,
+    pub reserved: [u64; 2],
 }
 assert_layout!(Thread, 256, exit @ 160, page_table @ 184);
+
+/// The argument of [`RESIDE`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Mailbox {
+    pub thread: Thread,
+    /// One of [`mail`]. The monitor claims a thread, and the guest withdraws one, by an atomic
+    /// change from [`mail::POSTED`], so only one of them gets it.
+    pub state: u64,
+    /// The call ends when this is not zero.
+    pub recalled: u64,
+    pub terms: Terms,
+}
+assert_layout!(Mailbox, 304);
+
+/// What else ends a [`RESIDE`]. It is read once.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Terms {
+    /// The call ends when the word here has a bit of `mask`.
+    pub watch: Gpa,
+    pub mask: u64,
+    /// How many times in a row the mailbox may be found empty.
+    pub patience: u64,
+    /// As [`Thread::slice`].
+    pub slice: u64,
+}
+
+/// The values of [`Mailbox::state`]. The monitor takes any other for the first.
+pub mod mail {
+    pub const EMPTY: u64 = 0;
+    /// The thread is ready to be run.
+    pub const POSTED: u64 = 1;
+    /// It is running. If the call fails, the state stays so.
+    pub const CLAIMED: u64 = 2;
+    /// It has left, and has its results.
+    pub const DONE: u64 = 3;
+}
 
 /// The values of [`Exit::reason`].
 pub mod exit {
     /// The enclave ran EEXIT.
     pub const EEXIT: u32 = 0;
-    /// An AEX, because the time slice ended or ETRACK asked for one.
+    /// An AEX, because the time slice ended, or ETRACK or [`super::INTERRUPT`] asked for one.
     pub const INTERRUPT: u32 = 1;
     /// An AEX, because of an exception in the enclave.
     pub const EXCEPTION: u32 = 2;

@@ -66,7 +66,7 @@ pub fn run() -> Result<()> {
 }
 
 fn prepare(job: &Job, link: &Link<ToHost>) -> Result<server::Running> {
-    if let Err(error) = system::load_sgx_driver() {
+    if let Err(error) = system::load_sgx_driver(&job.residents) {
         link.send(ToHost::Warning(format!("this VM has no SGX: {error:#}")));
     }
     if let Err(error) = system::load_modules("sev-guest") {

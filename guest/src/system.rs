@@ -53,8 +53,9 @@ pub fn load_modules(group: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn load_sgx_driver() -> Result<()> {
+pub fn load_sgx_driver(residents: &str) -> Result<()> {
     load_modules("nsgx")?;
+    fs::write("/sys/module/nsgx/parameters/residents", residents)?;
     // There is no udev to do this. The provisioning device stays root's.
     Ok(fs::set_permissions("/dev/sgx_enclave", Permissions::from_mode(0o666))?)
 }

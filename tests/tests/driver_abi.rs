@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use nsgx_abi::call::{self, Exit, Info, Op, Registers, Thread, exit, leaf};
+use nsgx_abi::call::{self, Exit, Info, Mailbox, Op, Registers, Terms, Thread, exit, leaf, mail};
 
 const HEADER: &str = include_str!("../../guest-driver/monitor.h");
 const CALLS: &str = include_str!("../../abi/src/call.rs");
@@ -42,11 +42,12 @@ macro_rules! numbers {
 fn numbers() -> Facts {
     let mut facts = Facts::new();
     numbers!(facts, call, "NSGX_":
-        PROTOCOL VERSION INFO ENCLS ENTER FLUSH QUOTE MAX_OPS FAULT FIVE_LEVELS);
+        PROTOCOL VERSION INFO ENCLS ENTER FLUSH QUOTE RESIDE INTERRUPT MAX_OPS FAULT FIVE_LEVELS);
     numbers!(facts, leaf, "NSGX_LEAF_":
         ECREATE EADD EINIT EREMOVE EDBGRD EDBGWR EEXTEND ELDB ELDU EBLOCK EPA EWB ETRACK EAUG
         EMODPR EMODT LEND RECLAIM);
     numbers!(facts, exit, "NSGX_EXIT_": EEXIT INTERRUPT EXCEPTION FAULT);
+    numbers!(facts, mail, "NSGX_MAIL_": EMPTY POSTED CLAIMED DONE);
     facts
 }
 
@@ -96,7 +97,9 @@ fn monitor_header_has_the_rust_layouts() {
         rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15 rflags rip fs_base gs_base);
     layout!(facts, Exit, "nsgx_exit": reason vector error_code address);
     layout!(facts, Thread, "nsgx_thread":
-        registers exit page_table space generation flush_start flush_end secs flags reserved);
+        registers exit page_table space generation flush_start flush_end secs flags slice reserved);
+    layout!(facts, Terms, "nsgx_terms": watch mask patience slice);
+    layout!(facts, Mailbox, "nsgx_mailbox": thread state recalled terms);
     compile("monitor.h", &facts);
 }
 

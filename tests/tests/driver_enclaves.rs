@@ -70,6 +70,18 @@ fn two_vcpus_run_the_selftests_threads_and_processes() {
 }
 
 #[test]
+fn residents_run_the_selftests_and_their_callers_behave_as_before() {
+    let sandbox = Sandbox::on_any_platform();
+    let mut vm = sandbox.run(&["--cpus", "2", "--epc", "4M", "--residents", "always"]).shell();
+    all_sixteen_selftests(&mut vm);
+    assert!(counter(&mut vm, "handed_over") > 0, "no selftest's call went to a resident");
+    check(&mut vm, "residents:: entry:: process:: dynamic:: debug:: threads::ex threads::aex");
+    check(&mut vm, "hotplug::");
+    let overhead = &vm.finish().stats["overhead"];
+    assert!(overhead["calls_without_switch"].as_f64() > Some(0.0), "{overhead}");
+}
+
+#[test]
 fn enclaves_outgrow_the_epc() {
     let sandbox = Sandbox::on_any_platform();
     let mut vm = sandbox.run(&["--cpus", "2", "--epc", "4M"]).shell();

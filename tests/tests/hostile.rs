@@ -2,6 +2,7 @@
 //! booted in OVMF's place under the production monitor, so each VM takes about a second.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -11,10 +12,15 @@ use nsgx_tests::{Output, Sandbox, built, nsgx, output, text};
 const HELD: &str = "VMPL1 asked the host to end the VM (reason set 15, code 0x0)";
 const ORDERS_SIZE: usize = 768 << 10;
 
+/// Where the monitor is. `make guards` names a folder with one that lacks a guard.
+fn library() -> PathBuf {
+    std::env::var_os("NSGX_TEST_LIB").map_or_else(|| built("lib/nsgx"), PathBuf::from)
+}
+
 /// What follows the scenario's name in the guest's `Orders`.
 static INSTRUCTIONS: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut objdump = Command::new("objdump");
-    objdump.args(["-d", "-j", ".text", "--no-show-raw-insn"]).arg(built("lib/nsgx/monitor.elf"));
+    objdump.args(["-d", "-j", ".text", "--no-show-raw-insn"]).arg(library().join("monitor.elf"));
     let listing = output(&mut objdump);
     let offset = |line: &str, end: &str| {
         u32::from_str_radix(line.strip_prefix("ffffffff80")?.split_once(end)?.0, 16).ok()
@@ -45,8 +51,8 @@ impl Guest {
         firmware.extend(fs::read(built("tests/hostile.bin")).unwrap());
         let (file, image) = (text(sandbox.path("firmware")), text(sandbox.path("image")));
         fs::write(&file, firmware).unwrap();
-        output(nsgx().args(["image", "--allow-no-timer", "--firmware", &file, "-o", &image]))
-            .success();
+        let arguments = ["image", "--allow-no-timer", "--firmware", &file, "-o", &image];
+        output(nsgx().env("NSGX_LIB", library()).args(arguments)).success();
         Self { sandbox, image }
     }
 
@@ -106,7 +112,13 @@ invariants_hold! {
     forged_page_tables_open_nothing,
     a_running_thread_holds_its_tcs_and_pages,
     a_withheld_ipi_only_delays_a_change_of_owner,
+    a_thread_that_is_called_out_takes_an_aex,
     a_replaced_vmsa_gets_no_answer,
+    a_mailbox_that_comes_to_name_another_enclave_runs_one,
+    a_mailbox_that_comes_to_name_another_process_reaches_one,
+    a_replayed_post_runs_nothing_twice,
+    a_swapped_mailbox_fails_the_call_and_frees_the_thread,
+    two_residents_answer_once_and_neither_holds_the_page,
 }
 
 #[test]

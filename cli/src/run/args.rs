@@ -46,6 +46,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1,
         value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_CPUS)))]
     pub(super) cpus: u32,
+    /// Whether idle vCPUs run enclaves for callers on the others, which spares a VMPL switch
+    #[arg(long, value_name = "WHEN", default_value = "auto", conflicts_with = "disk",
+        value_parser = ["off", "auto", "always"])]
+    pub(super) residents: String,
     /// The guest's RAM [default: 512M, plus what --epc-max may borrow]
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     pub(super) memory: Option<u64>,

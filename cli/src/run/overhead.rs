@@ -5,7 +5,7 @@ mod advice;
 #[cfg(test)]
 mod tests;
 
-use nsgx_cost::modelled_cycles;
+use nsgx_cost::{HAND_OVER_CYCLES, ROUND_TRIP_CYCLES, modelled_cycles};
 use serde_json::{Map, Value, json};
 
 use self::advice::{Effect, Remedy};
@@ -25,6 +25,9 @@ const PAGE_ADDED: f64 = 11_000.0;
 const PAGE_MEASURED: f64 = 11_000.0;
 /// The other exits that the end of a time slice brings.
 const SLICE_EXITS: f64 = 2.0;
+
+/// What a call saves by going to a resident.
+const SAVED_BY_HAND_OVER: f64 = ROUND_TRIP_CYCLES - HAND_OVER_CYCLES;
 
 /// A remedy is named if it bears on this share of the overhead, and a few milliseconds.
 const LEAST_SHARE: f64 = 0.02;
@@ -49,6 +52,11 @@ impl Counts<'_> {
 
     fn of(&self, name: &str) -> f64 {
         self.whole(name) as f64
+    }
+
+    /// The driver does not count by how they ended, and nearly all end in EEXIT.
+    fn calls_handed_over(&self) -> f64 {
+        self.of("handed_over").min(self.of("eexits"))
     }
 
     fn faults(&self) -> f64 {
@@ -84,11 +92,13 @@ impl Parts {
         let (evicted, reloaded) = (count("pages_evicted"), count("pages_reloaded"));
         let added = count("pages_added") + count("pages_augmented");
         // The calls that entered no enclave are shared out among the pages that moved.
-        let batches = (count("monitor_calls") - count("entries") - count("entry_faults")).max(0.0);
+        let entries = count("entries") + count("entry_faults") - count("handed_over");
+        let others = count("resident_calls") + count("call_outs");
+        let batches = (count("monitor_calls") - entries - others).max(0.0);
         let round_trips = batches / (evicted + reloaded + added).max(1.0);
         let moved = |pages, each| pages * modelled_cycles(each, round_trips, 0.0);
         Self {
-            calls: entered(count("eexits"), CALL),
+            calls: entered(count("eexits"), CALL) - counts.calls_handed_over() * SAVED_BY_HAND_OVER,
             aexs: count("aex_interrupt") * modelled_cycles(AEX, 1.0, SLICE_EXITS)
                 + entered(counts.other_faults() + count("aex_exception"), AEX),
             shadow_faults: count("shadow_faults") * SHADOW_FAULT,
@@ -108,6 +118,8 @@ pub struct Overhead {
     parts: [(&'static str, &'static str, f64); 5],
     /// That for the largest part comes first.
     remedies: Vec<Remedy>,
+    /// The share of calls that took no VMPL switch.
+    handed_over: f64,
 }
 
 impl Overhead {
@@ -127,6 +139,7 @@ impl Overhead {
                 ("loading", "loading", parts.loading),
             ],
             remedies: advice::remedies(&counts, &parts, vm),
+            handed_over: counts.calls_handed_over() / counts.of("eexits").max(1.0),
         };
         let least = LEAST_CYCLES.max(LEAST_SHARE * overhead.total());
         overhead.remedies.retain(|remedy| remedy.concerns >= least);
@@ -149,7 +162,11 @@ impl Overhead {
             let saves = (*effect == Effect::Removes).then(|| whole(*concerns));
             json!({ "remedy": key, "saves_modelled_cycles": saves, "how": how })
         });
-        json!({ "modelled_cycles": cycles, "advice": advice.collect::<Value>() })
+        json!({
+            "modelled_cycles": cycles,
+            "calls_without_switch": self.handed_over,
+            "advice": advice.collect::<Value>(),
+        })
     }
 
     pub fn sentences(&self) -> Vec<String> {
@@ -171,7 +188,9 @@ impl Overhead {
                 }
             }
         });
-        [summary].into_iter().chain(advice).collect()
+        let handed_over = (self.handed_over > 0.0)
+            .then(|| format!("{:.0}% of the calls took no VMPL switch", 100.0 * self.handed_over));
+        [summary].into_iter().chain(handed_over).chain(advice).collect()
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Job {
     pub view: View,
     /// Whether the VM has a network card.
     pub net: bool,
+    /// The driver's parameter `residents`.
+    pub residents: String,
     /// The guest's ports that the host's clients may reach.
     pub published: Vec<u16>,
     /// The guest's ports that lead to the host.

@@ -48,7 +48,7 @@ impl<'a, H: Hardware> Call<'a, H> {
             Err(exit) => return *exit,
         };
         cpu.switch_to(enclave);
-        cpu.start_slice();
+        cpu.start_slice(thread.slice);
         loop {
             let trap = if cpu.slice_is_over() || presence.is_interrupted() {
                 Trap::Interrupt

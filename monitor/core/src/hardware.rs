@@ -82,9 +82,9 @@ pub trait Hardware: Sized {
     fn load_vectors(&self, xfrm: u64, image: Option<&XsaveArea>);
     fn save_vectors(&self, image: &mut XsaveArea);
 
-    /// Starts a thread's stay.
-    fn start_slice(&self);
-    /// Takes the event for which the doorbell got a thread out of ring 3.
+    /// Starts a thread's stay, with its [`nsgx_abi::call::Thread::slice`].
+    fn start_slice(&self, wanted: u64);
+    /// Takes the doorbell's event, if there is one, during a slice.
     fn take_event(&self);
     /// Whether such an event has ended the slice since this was last asked.
     fn slice_is_over(&self) -> bool;

@@ -125,8 +125,8 @@ impl Hardware for Cpu {
     }
 
     #[inline(always)]
-    fn start_slice(&self) {
-        self.apic.ensure_slice(&self.host);
+    fn start_slice(&self, wanted: u64) {
+        self.apic.ensure_slice(&self.host, wanted);
     }
 
     fn take_event(&self) {

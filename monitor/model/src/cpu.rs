@@ -315,7 +315,7 @@ impl Hardware for Cpu {
 
     fn save_vectors(&self, _: &mut XsaveArea) {}
 
-    fn start_slice(&self) {}
+    fn start_slice(&self, _: u64) {}
 
     fn take_event(&self) {}
 

@@ -95,6 +95,17 @@ impl Enclave {
         assert_eq!(vcpu.call(call::PROTOCOL, call::FLUSH, [self.tables[0].0, 0, u64::MAX]).0, 0);
     }
 
+    /// The argument for EENTER or ERESUME.
+    pub fn thread(&self, leaf: u32) -> Thread {
+        Thread {
+            registers: Registers { rax: leaf.into(), rbx: TCS, ..Registers::default() },
+            page_table: self.tables[0],
+            space: self.tables[0].0,
+            secs: self.secs,
+            ..Thread::default()
+        }
+    }
+
     /// EENTER or ERESUME, after which the thread takes these steps.
     pub fn enter(&self, vcpu: &Vcpu, leaf: u32, steps: &[Step]) -> Exit {
         self.enter_with(vcpu, leaf, steps, |_| ())
@@ -107,13 +118,7 @@ impl Enclave {
         steps: &[Step],
         change: impl FnOnce(&mut Thread),
     ) -> Exit {
-        let mut thread = Thread {
-            registers: Registers { rax: leaf.into(), rbx: TCS, ..Registers::default() },
-            page_table: self.tables[0],
-            space: self.tables[0].0,
-            secs: self.secs,
-            ..Thread::default()
-        };
+        let mut thread = self.thread(leaf);
         change(&mut thread);
         vcpu.cpu.steps.replace(steps.iter().copied().collect());
         vcpu.put(vcpu.scratch, &thread);

@@ -10,7 +10,7 @@ use nsgx_abi::snp::svsm::{self, PageList, entry};
 use nsgx_abi::snp::vmsa::{EFER_SVME, EXIT_VMGEXIT, Vmsa};
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use nsgx_core::launch::{Launch, Parameters, STUB};
-use nsgx_core::{GUEST_FEATURES, GUEST_VMPL, Monitor, OwnPages};
+use nsgx_core::{GUEST_FEATURES, GUEST_VMPL, Hardware, Monitor, OwnPages};
 use nsgx_psp::{Chip, PageType};
 use nsgx_snp_model::rmp::Access;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -131,6 +131,14 @@ impl Vcpu {
     /// Reads it, if VMPL1 may.
     pub fn get<T: FromBytes>(&self, address: Gpa) -> Option<T> {
         Some(T::read_from_prefix(self.cpu.world().for_guest(address, Access::Read)?).ok()?.0)
+    }
+
+    /// Atomically replaces a word of it if that is `old`, and says if it was.
+    pub fn swap(&self, address: Gpa, old: u64, new: u64) -> bool {
+        Cpu::interleave();
+        let mut world = self.cpu.world();
+        let word = &mut world.for_guest(address, Access::Write).unwrap()[..8];
+        (*word == old.to_le_bytes()).then(|| word.copy_from_slice(&new.to_le_bytes())).is_some()
     }
 
     /// Changes the vCPU's state, as running it does.

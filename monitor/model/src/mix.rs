@@ -3,7 +3,7 @@
 
 use arbitrary::{Result, Unstructured};
 use nsgx_abi::address::{EpcPage, Gpa, Gva};
-use nsgx_abi::call::{self, Op, leaf};
+use nsgx_abi::call::{self, Mailbox, Op, Terms, leaf};
 use nsgx_abi::launch::BASE;
 use nsgx_abi::sgx::enclu;
 use nsgx_abi::snp::svsm::{self, entry};
@@ -129,11 +129,18 @@ impl Mix {
                     )
                     .reason
             }
+            12 if input.ratio(1, 3)? => {
+                let terms = Terms { watch: self.page(input)?, patience: 2, ..Terms::default() };
+                let (thread, state) = (enclave.thread(enclu::EENTER), input.int_in_range(0..=3)?);
+                vcpu.put(page, &Mailbox { thread, state, recalled: 0, terms });
+                vcpu.cpu.steps.replace(Self::thread(input)?.into());
+                vcpu.call(call::PROTOCOL, call::RESIDE, [page.0, 0, 0]).0
+            }
             12 | 13 => vcpu.encls(self.leaf(input, enclave)?).status,
             14 => {
                 vcpu.call(
                     call::PROTOCOL,
-                    input.int_in_range(0..=5)?,
+                    *input.choose(&[0, 1, 2, 3, 4, call::INTERRUPT, 99])?,
                     [page.0, self.page(input)?.0, 0],
                 )
                 .0

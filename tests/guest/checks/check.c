@@ -116,6 +116,15 @@ void *map_pages(size_t count, int flags)
 	return pages;
 }
 
+void keep_to_cpu(int cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	REQUIRE(!sched_setaffinity(0, sizeof(set), &set));
+}
+
 int reap(pid_t child)
 {
 	int status;

@@ -89,6 +89,8 @@ long meminfo(const char *name);
 bool logged(const char *text);
 /* Anonymous memory that is readable and writable. */
 void *map_pages(size_t count, int flags);
+/* Binds the calling thread. */
+void keep_to_cpu(int cpu);
 /* Waits for the child, and returns its exit status, or minus its signal. */
 int reap(pid_t child);
 /* Runs a shell command, which must succeed. */

@@ -23,6 +23,8 @@ CHECK(threads, a_call_is_one_monitor_call)
 	struct enclave *enclave = load((struct options){});
 	long calls, interrupts;
 
+	/* Or a resident would take them. */
+	keep_to_cpu(0);
 	CALL(enclave, OP_INCREMENT, 0);
 	calls = counter("monitor_calls");
 	interrupts = counter("aex_interrupt");
@@ -118,6 +120,21 @@ CHECK(threads, time_in_an_enclave_is_user_time)
 	timersub(&after.ru_utime, &before.ru_utime, &user);
 	timersub(&after.ru_stime, &before.ru_stime, &system);
 	COMPARE(user.tv_sec * 1000000 + user.tv_usec, >, system.tv_sec * 1000000 + system.tv_usec);
+}
+
+CHECK(threads, a_thread_that_stays_is_called_out_for_a_tlb_flush)
+{
+	struct enclave *enclave = load((struct options){});
+	long call_outs = counter("call_outs");
+	struct job job;
+
+	keep_to_cpu(1);
+	start(&job, enclave, 0, REQUEST(OP_SPIN, 0));
+	keep_to_cpu(0);
+	AWAIT(!munmap(map_pages(1, MAP_PRIVATE | MAP_POPULATE), PAGE) &&
+	      counter("call_outs") > call_outs + 10);
+	job.request.a = 1;
+	finish(&job);
 }
 
 CHECK(threads, sigkill_frees_all_epc)

@@ -129,6 +129,10 @@ void serve(struct request *request, void *tcs, char *outside_stack)
 		for (; !request->a; result++)
 			++*(volatile u64 *)b;
 		break;
+	case OP_TALLY:
+		__atomic_add_fetch((u64 *)a, 1, __ATOMIC_RELAXED);
+		result = b + 1;
+		break;
 	case OP_REGISTERS:
 		run_registers((struct registers *)a);
 		break;

@@ -51,6 +51,7 @@ enum op {
 	OP_CALL,	/* calls the function at a */
 	OP_TRAP,	/* runs the enum trap a */
 	OP_NOTIFY,	/* spins until AEX-Notify has told of a AEXs; returns how many */
+	OP_TALLY,	/* atomically increments the word at a; returns b + 1 */
 	OP_DEBUGGEE,	/* stores 3 * a in `watched`, calls `stop_here`, returns `watched` */
 };
 

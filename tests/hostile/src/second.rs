@@ -1,4 +1,4 @@
-//! The second vCPU, which makes one ENTER call whenever the first asks.
+//! The second vCPU, which makes one call whenever the first asks.
 
 use core::hint::spin_loop;
 use core::mem::offset_of;
@@ -19,6 +19,8 @@ const GO: u64 = u64::MAX;
 
 /// [`GO`] during a call, and then its result code.
 static STATE: AtomicU64 = AtomicU64::new(0);
+/// The call's number and its argument.
+static CALL: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// A VMSA that the monitor should accept, in a new page.
 pub fn new_vmsa() -> u64 {
@@ -67,7 +69,8 @@ pub fn start() -> u64 {
 extern "C" fn serve() -> ! {
     loop {
         wait_for(|| STATE.load(SeqCst) == GO);
-        STATE.store(monitor::sgx(call::ENTER, [THREAD, 0, 0]).into(), SeqCst);
+        let [number, argument] = CALL.each_ref().map(|word| word.load(SeqCst));
+        STATE.store(monitor::sgx(number as u32, [argument, 0, 0]).into(), SeqCst);
     }
 }
 
@@ -79,6 +82,12 @@ pub fn wait_for(condition: impl Fn() -> bool) {
 
 pub fn enter(thread: Thread) {
     write(THREAD, thread);
+    begin(call::ENTER, THREAD);
+}
+
+pub fn begin(number: u32, argument: u64) {
+    CALL[0].store(number.into(), SeqCst);
+    CALL[1].store(argument, SeqCst);
     STATE.store(GO, SeqCst);
 }
 

@@ -3,7 +3,7 @@
 use nsgx_abi::PAGE;
 use nsgx_abi::launch::MAX_EPC_PAGES;
 
-use super::{Counts, Parts, Vm};
+use super::{Counts, Parts, SAVED_BY_HAND_OVER, Vm};
 
 pub struct Remedy {
     pub key: &'static str,
@@ -39,13 +39,27 @@ pub fn remedies(counts: &Counts<'_>, parts: &Parts, vm: &Vm) -> Vec<Remedy> {
     let preload = "try --env LD_PRELOAD=libnsgx_entry.so";
     let (loading, aexs) = (less_loading(counts), fewer_aexs(counts));
     let reuse = "reuse buffers and enclaves, since the first touch of each page is a fault";
+    let spare = format!("try --cpus {}, so that frequent calls need no VMPL switch", vm.cpus + 1);
+    let without_spare =
+        counts.of("entries_without_spare").min(counts.of("eexits") - counts.calls_handed_over());
     let mut all = vec![
+        remedy(
+            "spare_cpu",
+            "an idle vCPU",
+            &spare,
+            without_spare * SAVED_BY_HAND_OVER,
+            Effect::Removes,
+        ),
         remedy("switchless_calls", "switchless calls", &switchless, parts.calls, Effect::Removes),
         remedy("patched_sdk", "the fast path", preload, parts.calls * by_vdso, Effect::SparesTraps),
         remedy("less_loading", "loading less", loading, parts.loading, Effect::Reduces),
         remedy("fewer_aexs", "fewer AEXs", aexs, parts.aexs, Effect::Reduces),
         remedy("fewer_pages", "touching fewer pages", reuse, parts.shadow_faults, Effect::Reduces),
     ];
+    // A resident saves nearly as much, and needs no new build.
+    if without_spare + counts.calls_handed_over() > counts.of("eexits") / 2.0 {
+        all.retain(|remedy| remedy.key != "switchless_calls");
+    }
     all.extend(larger_epc(counts, vm).map(|(name, options)| {
         remedy("larger_epc", name, &format!("try {options}"), parts.eviction, Effect::Removes)
     }));

@@ -56,6 +56,25 @@ fn a_second_vcpu_is_advised_only_where_there_is_none() {
 }
 
 #[test]
+fn another_vcpu_is_advised_for_frequent_calls_that_found_none_idle() {
+    let counts = [calls(1_000_000, 0), vec![("entries_without_spare", 900_000)]].concat();
+    let overhead = overhead_in(&Vm { cpus: 3, ..USUAL }, &counts).unwrap();
+    let [remedy] = &overhead.remedies[..] else { panic!("{:?}", overhead.sentences()) };
+    assert!(remedy.key == "spare_cpu" && remedy.how.contains("--cpus 4"), "{}", remedy.how);
+    assert_eq!(overhead.json()["advice"][0]["saves_modelled_cycles"], 900_000 * 18_100_u64);
+}
+
+#[test]
+fn calls_that_a_resident_took_are_shown_and_cost_no_round_trip() {
+    let counts =
+        [("entries", 1000), ("eexits", 1000), ("handed_over", 900), ("monitor_calls", 100)];
+    let overhead = overhead(&counts).unwrap();
+    assert_eq!(overhead.json()["modelled_cycles"]["calls"], 100 * 21_400 + 900 * 3_300);
+    assert_eq!(overhead.json()["calls_without_switch"], 0.9);
+    assert_eq!(overhead.sentences()[1], "90% of the calls took no VMPL switch");
+}
+
+#[test]
 fn a_small_saving_is_not_advised() {
     assert!(advice(&calls(100, 100)).is_empty());
     assert_eq!(advice(&[calls(1_000, 0), paging(100, 1_000_000)].concat()), ["larger_epc"]);

@@ -2,10 +2,11 @@
 
 use core::mem::offset_of;
 
-use nsgx_abi::address::Gpa;
-use nsgx_abi::call::{self, Info, Op, Thread};
+use nsgx_abi::address::{EpcPage, Gpa};
+use nsgx_abi::call::{self, Info, Mailbox, Op, Terms, Thread, exit, mail};
 use nsgx_abi::snp::svsm::result;
 use nsgx_sgx::NotGuestMemory;
+use spin::RelaxStrategy;
 use zerocopy::IntoBytes;
 
 use super::{Arguments, Failure, aligned, require};
@@ -28,6 +29,17 @@ pub(super) fn call<H: Hardware>(
             Ok(())
         }
         call::QUOTE => quote(monitor, cpu, aligned(arguments.rcx, 8)?, aligned(arguments.rdx, 8)?),
+        call::RESIDE => {
+            arguments.rcx = reside(monitor, cpu, aligned(arguments.rcx, 512)?, thread)?.into();
+            Ok(())
+        }
+        call::INTERRUPT => {
+            let secs = arguments.rcx.try_into().ok().map(EpcPage);
+            let enclave = secs.and_then(|secs| monitor.sgx.enclave_id(secs));
+            let enclave = enclave.ok_or(Failure(result::INVALID_PARAMETER))?;
+            monitor.memory.shadows().presences().interrupt(cpu, enclave);
+            Ok(())
+        }
         _ => Err(Failure(result::UNSUPPORTED_CALL)),
     }
 }
@@ -78,6 +90,45 @@ fn enter<H: Hardware>(
     // Only these are results.
     let results = thread.as_bytes().first_chunk::<{ offset_of!(Thread, page_table) }>();
     Ok(monitor.memory.write_bytes(cpu, address, results.ok_or(NotGuestMemory)?)?)
+}
+
+/// Returns whether it ran out of patience. No page stays pinned while it waits.
+#[inline(never)]
+fn reside<H: Hardware>(
+    monitor: &Monitor<H>,
+    cpu: &H,
+    mailbox: Gpa,
+    thread: &mut Thread,
+) -> Result<bool, Failure> {
+    /// Bounds the call on a host that gives the monitor no timer.
+    const TURNS: u32 = 1 << 20;
+    let (memory, field) = (&monitor.memory, |offset| mailbox.offset() | offset);
+    let terms: Terms = memory.read(cpu, Gpa(mailbox.0 | offset_of!(Mailbox, terms) as u64))?;
+    let (state, mut patience) = (field(offset_of!(Mailbox, state)), terms.patience);
+    cpu.start_slice(terms.slice);
+    for _ in 0..TURNS {
+        cpu.take_event();
+        let watched = memory.with_page(terms.watch, |page| cpu.load(page, terms.watch.offset()))?;
+        if cpu.slice_is_over() || watched & terms.mask != 0 || patience == 0 {
+            break;
+        }
+        let (recalled, claimed) = memory.with_page(mailbox, |page| {
+            let is_posted = cpu.load(page, state)? == mail::POSTED;
+            let recalled = cpu.load(page, field(offset_of!(Mailbox, recalled)))? != 0;
+            Ok((recalled, is_posted && cpu.swap(page, state, mail::POSTED, mail::CLAIMED)?))
+        })?;
+        patience = if claimed { terms.patience } else { patience.saturating_sub(1) };
+        if claimed {
+            enter(monitor, cpu, mailbox, thread)?;
+            memory.with_page(mailbox, |page| cpu.store(page, state, mail::DONE))?;
+        }
+        // The thread's AEX may have taken the end of the slice.
+        if recalled || (claimed && thread.exit.reason == exit::INTERRUPT) {
+            break;
+        }
+        H::Relax::relax();
+    }
+    Ok(patience == 0)
 }
 
 #[inline(never)]

@@ -32,6 +32,8 @@ const KICK_VECTOR: u16 = 0x50;
 /// How long an enclave may keep a CPU from Linux: one tick of Debian's kernel. The APIC of KVM
 /// counts nanoseconds.
 const SLICE: u64 = 4_000_000;
+/// The least that the guest can ask for, so that it can't step through an enclave by the timer.
+const SHORTEST: u64 = 10_000;
 
 /// The longest that an idle CPU sleeps: a second.
 const NAP: u64 = 1_000_000_000;
@@ -43,8 +45,9 @@ const PATIENCE: u32 = 10_000;
 pub struct Apic {
     doorbell: SharedPage,
     has_timer: bool,
-    /// The timer is set to a slice.
+    /// The timer will fire within a slice.
     ticking: Cell<bool>,
+    periodic: Cell<bool>,
     /// The entries since the last tick.
     entries: Cell<u32>,
     /// There has been a tick with a thread inside, or a signal with no vector, as some hosts give
@@ -60,6 +63,7 @@ impl Apic {
             doorbell,
             has_timer: false,
             ticking: false.into(),
+            periodic: false.into(),
             entries: 0.into(),
             slice_is_over: false.into(),
         };
@@ -82,7 +86,7 @@ impl Apic {
         for _ in 0..PATIENCE {
             host.read_msr(TIMER_LEFT)?;
             if self.take_event(host) {
-                return host.write_msr(TIMER, PERIODIC | u64::from(TIMER_VECTOR));
+                return Ok(());
             }
         }
         Err(Refused)
@@ -108,8 +112,7 @@ impl Apic {
         if vector != 0 && self.doorbell.take(offset_of!(Doorbell, no_eoi_required)) & 0xff == 0 {
             required(host.write_msr(EOI, 0));
         }
-        if vector == TIMER_VECTOR && !self.has_timer {
-            // One that failed its test was never made periodic, though it may only be slow.
+        if vector == TIMER_VECTOR && !self.periodic.get() {
             self.ticking.set(false);
         }
         vector == TIMER_VECTOR
@@ -125,17 +128,28 @@ impl Apic {
 
     /// Takes the pending event between calls. The timer goes on only while calls keep coming.
     pub fn poll_outside(&self, host: &Host) {
-        if self.take_event(host) && self.entries.take() < 2 {
+        if self.take_event(host) && self.entries.take() < 2 && self.periodic.get() {
             self.set_timer(host, 0);
         }
     }
 
     /// Starts a thread's stay. The timer outlives calls, so most calls ask the host nothing.
-    pub fn ensure_slice(&self, host: &Host) {
+    pub fn ensure_slice(&self, host: &Host, wanted: u64) {
         self.entries.set(self.entries.get().saturating_add(1));
-        if !self.ticking.get() {
-            self.set_timer(host, SLICE);
+        if wanted != 0 || !self.ticking.get() {
+            self.start_timer(host, wanted);
         }
+    }
+
+    #[cold]
+    fn start_timer(&self, host: &Host, wanted: u64) {
+        // One that failed its test is never made periodic, though it may only be slow.
+        let periodic = wanted == 0 && self.has_timer;
+        if self.periodic.replace(periodic) != periodic {
+            let mode = if periodic { PERIODIC } else { 0 };
+            required(host.write_msr(TIMER, mode | u64::from(TIMER_VECTOR)));
+        }
+        self.set_timer(host, if wanted == 0 { SLICE } else { wanted.clamp(SHORTEST, SLICE) });
     }
 
     /// Halts, but not for good: KVM forgets a wake-up that comes just before the HLT.
@@ -147,9 +161,9 @@ impl Apic {
 
     #[cold]
     fn set_timer(&self, host: &Host, period: u64) {
-        self.ticking.set(period == SLICE);
+        self.ticking.set((SHORTEST..=SLICE).contains(&period));
         let set = host.write_msr(TIMER_COUNT, period);
-        if self.has_timer && period == SLICE {
+        if self.has_timer && self.ticking.get() {
             required(set);
         }
     }

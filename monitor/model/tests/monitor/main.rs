@@ -5,6 +5,7 @@ mod cpu_svn;
 mod cpuid;
 mod ownership;
 mod races;
+mod residents;
 mod threads;
 
 use nsgx_abi::LARGE_PAGE;

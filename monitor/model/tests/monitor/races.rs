@@ -19,11 +19,11 @@ use crate::SPARE;
 
 const SCHEDULES: usize = 1500;
 
-type Job = fn(&Vcpu, &[Enclave; 2]);
+pub type Job = fn(&Vcpu, &[Enclave; 2]);
 
 /// Runs `prepare` and then the jobs side by side, again and again on one machine, since a launch is
 /// slow. Each application has [`SPARE`] at [`OUTSIDE`].
-fn race(prepare: Job, jobs: &[Job]) {
+pub fn race(prepare: Job, jobs: &[Job]) {
     let jobs = jobs.to_vec();
     let vcpus = Machine::launch();
     let enclaves = [0, 1].map(|index| Enclave::build(&vcpus[0], index, &[]));

@@ -2,7 +2,7 @@
 
 use nsgx_abi::PAGE;
 use nsgx_abi::address::Gpa;
-use nsgx_abi::call::{self, FAULT, Op, Thread, exit, leaf};
+use nsgx_abi::call::{self, FAULT, Mailbox, Op, Terms, Thread, exit, leaf};
 use nsgx_abi::launch::{BASE, HEAP, SECRETS, SHARED};
 use nsgx_abi::sgx::secinfo::{PT_REG, R};
 use nsgx_abi::snp::{C_BIT, svsm};
@@ -82,6 +82,10 @@ pub fn no_address_argument_reaches_what_is_not_the_guests() {
         for code in [sgx(call::QUOTE, [bad, good, 0]), core(svsm::PVALIDATE, [bad, 0, 0])] {
             assert_eq!(code, svsm::result::INVALID_ADDRESS, "{name} was read");
         }
+        refused("RESIDE", sgx(call::RESIDE, [bad, 0, 0]));
+        let terms = Terms { watch: Gpa(bad), patience: 1, ..Terms::default() };
+        write(good, Mailbox { terms, ..Mailbox::default() });
+        refused("RESIDE's watch", sgx(call::RESIDE, [good, 0, 0]));
         refused("REMAP_CA", core(svsm::REMAP_CALLING_AREA, [bad, 0, 0]));
         refused("WITHDRAW_MEM", core(svsm::WITHDRAW_MEMORY, [bad, 0, 0]));
         refused("DEPOSIT_MEM", core(svsm::DEPOSIT_MEMORY, [bad, 0, 0]));

@@ -4,6 +4,7 @@ mod addresses;
 mod enclaves;
 mod hosts;
 mod leaks;
+mod mailbox;
 mod mappings;
 mod ownership;
 mod races;
@@ -41,6 +42,11 @@ pub const ALL: &[(&str, fn())] = scenarios![
     hosts::an_enclave_runs_if_sgx_is_on,
     leaks::nothing_secret_is_visible,
     leaks::print_what_the_keys_make,
+    mailbox::a_mailbox_that_comes_to_name_another_enclave_runs_one,
+    mailbox::a_mailbox_that_comes_to_name_another_process_reaches_one,
+    mailbox::a_replayed_post_runs_nothing_twice,
+    mailbox::a_swapped_mailbox_fails_the_call_and_frees_the_thread,
+    mailbox::two_residents_answer_once_and_neither_holds_the_page,
     mappings::no_code_is_writable_and_each_stack_has_a_guard,
     mappings::an_enclave_runs_with_no_secret_mapped,
     ownership::pages_are_zeroed_and_closed_as_they_change_hands,
@@ -53,6 +59,7 @@ pub const ALL: &[(&str, fn())] = scenarios![
     tables::forged_page_tables_open_nothing,
     threads::a_running_thread_holds_its_tcs_and_pages,
     threads::a_withheld_ipi_only_delays_a_change_of_owner,
+    threads::a_thread_that_is_called_out_takes_an_aex,
     threads::a_replaced_vmsa_gets_no_answer,
     threads::one_vmpl0_vmsa_on_two_vcpus,
 ];

@@ -2,7 +2,7 @@
 
 use nsgx_abi::PAGE;
 use nsgx_abi::address::Gpa;
-use nsgx_abi::call::{Op, exit, leaf};
+use nsgx_abi::call::{self, Op, exit, leaf};
 use nsgx_abi::sgx::error;
 use nsgx_abi::snp::svsm::{self, result};
 use nsgx_abi::vector::GP;
@@ -54,6 +54,17 @@ pub fn a_running_thread_holds_its_tcs_and_pages() {
     assert_eq!(evict(), 0);
     // Now the vCPU itself is running, from this VMSA.
     assert_ne!(monitor::core(svsm::DELETE_VCPU, [vmsa, 0, 0]), 0);
+}
+
+pub fn a_thread_that_is_called_out_takes_an_aex() {
+    let (enclave, ..) = spin();
+    let interrupt = |secs: u64| monitor::sgx(call::INTERRUPT, [secs, 0, 0]);
+    let secs = u64::from(enclave.secs.0);
+    for other in [secs + 1, secs | 1 << 32, u64::MAX] {
+        assert_eq!(interrupt(other), result::INVALID_PARAMETER);
+    }
+    assert_eq!(interrupt(secs), 0);
+    assert_eq!(second::join().1.exit.reason, exit::INTERRUPT);
 }
 
 /// The thread writes two pages for a while. One is lent meanwhile, which must wait for the thread.

@@ -1,0 +1,453 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Calls with no VMPL switch. A resident is a thread of the calling process that stays in
+ * the monitor on an idle CPU, and runs enclave threads for callers on other CPUs. Being
+ * the process's own, it has its cgroup and affinity, and is stopped and killed with it.
+ *
+ * The mailbox is the driver's. A caller waits for the answer with interrupts off, so to
+ * the rest of Linux a call is the same whichever CPU runs it.
+ */
+#include <linux/module.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/stat.h>
+#include <linux/sched/vhost_task.h>
+#include <linux/workqueue.h>
+#include <uapi/linux/sched/types.h>
+
+#include "crew.h"
+#include "svsm.h"
+
+/* How many times a resident finds the mailbox empty before it leaves: about two gaps. */
+#define PATIENCE	2048
+/* How long its thread waits for another summons. */
+#define LINGER		(HZ / 50)
+/* A stay with fewer calls has not paid for its summons. */
+#define WORTHWHILE	64
+/* In round trips: the loss that ends a new stay, the most that can be saved up, and a recall. */
+#define FIRST_CREDIT	16
+#define MOST_CREDIT	64
+#define RECALL_COST	3
+/* After a loss, residents stay away so many times as long. */
+#define LOSS_FACTOR	16
+
+#define LINUX_WANTS_THE_CPU \
+	(_TIF_NEED_RESCHED | _TIF_NEED_RESCHED_LAZY | _TIF_SIGPENDING | _TIF_NOTIFY_SIGNAL)
+
+/**
+ * struct resident - one thread, and its mailbox
+ * @mailbox:	aligned as the monitor wants
+ * @taken:	bit 0 is held by the caller that is using the mailbox
+ * @cpu:	where it is in the monitor, or -1
+ * @cgroups:	its cgroups when it went in; only compared
+ * @usual:	what a call took the caller who summoned it
+ * @credit:	the time that it has saved, less what it has cost
+ * @served:	its calls in this stay
+ * @wanted:	it has been summoned, and its stay has not ended
+ * @retired:	it has left the crew
+ * @crew:	a reference
+ * @link:	its place there
+ * @process:	its thread group; only compared
+ * @task:	its thread, once that has run
+ * @worker:	the same, for Linux's functions
+ * @wait:	for a summons
+ * @burial:	frees it, which its own thread can't
+ * @rcu:	for freeing
+ */
+struct resident {
+	struct nsgx_mailbox mailbox __aligned(512);
+	unsigned long taken ____cacheline_aligned;
+	int cpu;
+	const void *cgroups;
+	u64 usual;
+	atomic_long_t credit;
+	unsigned long served;
+	bool wanted;
+	bool retired;
+	struct nsgx_crew *crew;
+	struct list_head link;
+	const struct signal_struct *process;
+	struct task_struct *task;
+	struct vhost_task *worker;
+	wait_queue_head_t wait;
+	struct work_struct burial;
+	struct rcu_head rcu;
+};
+
+enum nsgx_residents nsgx_residents __read_mostly = NSGX_AUTO;
+static const char * const modes[] = { "off", "auto", "always" };
+static struct workqueue_struct *burials;
+
+static int set_mode(const char *text, const struct kernel_param *param)
+{
+	int mode = sysfs_match_string(modes, text);
+
+	if (mode < 0)
+		return mode;
+	WRITE_ONCE(nsgx_residents, mode);
+	return 0;
+}
+
+static int get_mode(char *text, const struct kernel_param *param)
+{
+	return sysfs_emit(text, "%s\n", modes[READ_ONCE(nsgx_residents)]);
+}
+
+module_param_call(residents, set_mode, get_mode, NULL, 0644);
+MODULE_PARM_DESC(residents, "Whether idle CPUs run enclaves for callers: off, auto or always");
+
+static bool is_forced(void)
+{
+	return READ_ONCE(nsgx_residents) == NSGX_ALWAYS;
+}
+
+static const void *cgroups_of(struct task_struct *task)
+{
+	return rcu_access_pointer(task->cgroups);
+}
+
+/* Returns whether the monitor has claimed the thread. If not, it never will. */
+static bool await_claim(struct resident *resident, u64 start)
+{
+	u64 end = start + (is_forced() ? nsgx_times.memory : 2 * nsgx_times.round_trip);
+	u64 *state = &resident->mailbox.state;
+
+	do {
+		cpu_relax();
+		if (READ_ONCE(*state) != NSGX_MAIL_POSTED)
+			return true;
+	} while (READ_ONCE(resident->cpu) >= 0 && nsgx_before(rdtsc(), end));
+	return cmpxchg(state, NSGX_MAIL_POSTED, NSGX_MAIL_EMPTY) != NSGX_MAIL_POSTED;
+}
+
+static void await_answer(struct resident *resident, struct nsgx_thread *thread)
+{
+	u64 *state = &resident->mailbox.state;
+
+	/* Pairs with the store in stay_once(), which comes after the monitor's answer. */
+	while (READ_ONCE(*state) != NSGX_MAIL_DONE && smp_load_acquire(&resident->cpu) >= 0)
+		cpu_relax();
+	/* The monitor writes the results first. */
+	if (smp_load_acquire(state) == NSGX_MAIL_DONE)
+		memcpy(thread, &resident->mailbox.thread, offsetof(struct nsgx_thread, page_table));
+	else
+		thread->exit = NSGX_REFUSED_ENTRY;
+}
+
+static bool post(struct resident *resident, struct nsgx_thread *thread)
+{
+	u64 start = rdtsc();
+	bool claimed;
+	long gain;
+
+	resident->mailbox.thread = *thread;
+	/* The monitor reads the thread once it has claimed this. */
+	smp_store_release(&resident->mailbox.state, NSGX_MAIL_POSTED);
+	claimed = await_claim(resident, start);
+	if (claimed) {
+		await_answer(resident, thread);
+		WRITE_ONCE(resident->served, resident->served + 1);
+		nsgx_count(handed_over, 1);
+	} else {
+		nsgx_count(withdrawn, 1);
+	}
+
+	gain = (claimed ? READ_ONCE(resident->usual) : 0) - (rdtsc() - start);
+	if (gain < 0 || atomic_long_read(&resident->credit) < MOST_CREDIT * nsgx_times.round_trip) {
+		if (atomic_long_add_negative(gain, &resident->credit) && !is_forced())
+			WRITE_ONCE(resident->mailbox.recalled, 1);
+	}
+	return claimed;
+}
+
+/* Has a resident carry out an ENTER, and returns whether one did. Interrupts must be off. */
+bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
+{
+	struct resident *resident;
+
+	list_for_each_entry_rcu(resident, &crew->residents, link, irqs_disabled()) {
+		/* Pairs with the store in stay_once(). */
+		int cpu = smp_load_acquire(&resident->cpu);
+		bool done;
+
+		if (cpu < 0 || !cpumask_test_cpu(cpu, current->cpus_ptr) ||
+		    resident->process != current->signal ||
+		    READ_ONCE(resident->cgroups) != cgroups_of(current) ||
+		    test_and_set_bit_lock(0, &resident->taken))
+			continue;
+		done = !READ_ONCE(resident->mailbox.recalled) && post(resident, thread);
+		clear_bit_unlock(0, &resident->taken);
+		return done;
+	}
+	WRITE_ONCE(crew->crowded, true);
+	return false;
+}
+
+/* Has the residents leave the monitor for a moment. Returns whether there were any. */
+bool nsgx_recall_residents(struct nsgx_crew *crew)
+{
+	struct resident *resident;
+
+	if (!atomic_read(&crew->polling))
+		return false;
+	guard(rcu)();
+	list_for_each_entry_rcu(resident, &crew->residents, link) {
+		WRITE_ONCE(resident->mailbox.recalled, 1);
+		atomic_long_sub(RECALL_COST * nsgx_times.round_trip, &resident->credit);
+	}
+	return true;
+}
+
+/* One call of the monitor. Returns whether it ended with calls still expected. */
+static bool stay_once(struct resident *resident)
+{
+	u64 rcx = __pa(&resident->mailbox);
+	u32 result;
+
+	guard(irq)();
+	resident->mailbox.terms = (struct nsgx_terms){
+		.watch = __pa(&current_thread_info()->flags),
+		.mask = LINUX_WANTS_THE_CPU,
+		.patience = PATIENCE,
+		.slice = nsgx_slice_to_timer(),
+	};
+	WRITE_ONCE(resident->mailbox.recalled, 0);
+	WRITE_ONCE(resident->cgroups, cgroups_of(current));
+	/* Pairs with the load in nsgx_hand_over(). */
+	smp_store_release(&resident->cpu, smp_processor_id());
+	atomic_inc(&resident->crew->polling);
+	result = nsgx_svsm_call(NSGX_FUNCTION(NSGX_RESIDE), &rcx, 0, 0);
+	atomic_dec(&resident->crew->polling);
+	nsgx_count(resident_calls, 1);
+	/* Pairs with the load in await_answer(). */
+	smp_store_release(&resident->cpu, -1);
+	/* The slice is over, or may be. */
+	this_cpu_write(nsgx_paces.deadline, 0);
+	if (WARN_ONCE(result, "nsgx: the monitor refused a resident: %#x\n", result))
+		return false;
+	return !rcx || is_forced();
+}
+
+static bool may_stay(struct resident *resident)
+{
+	return single_task_running() && !signal_pending(current) &&
+	       READ_ONCE(nsgx_residents) != NSGX_OFF &&
+	       (atomic_long_read(&resident->credit) >= 0 || is_forced());
+}
+
+/* Stays while calls come, the CPU has no other work, and it pays. */
+static void stay(struct resident *resident)
+{
+	static const struct sched_attr idle = { .sched_policy = SCHED_IDLE };
+	u64 last_call = rdtsc();
+	unsigned long served = 0;
+
+	/*
+	 * So that the scheduler takes the CPU for idle. The thread must not be left waiting
+	 * at this priority, or its process could not end on a busy machine.
+	 */
+	sched_setattr_nocheck(current, &idle);
+	preempt_disable();
+	while (may_stay(resident) && stay_once(resident)) {
+		u64 now = rdtsc();
+
+		if (served != READ_ONCE(resident->served))
+			last_call = now;
+		else if (now - last_call > (is_forced() ? nsgx_times.memory : 2 * nsgx_times.gap))
+			break;
+		served = READ_ONCE(resident->served);
+		nsgx_crew_await_calm(resident->crew);
+		if (!single_task_running())
+			break;
+
+		/* With the CPU to itself, it waits here only if its cgroup has used up its quota. */
+		now = rdtsc();
+		preempt_enable();
+		cond_resched();
+		preempt_disable();
+		atomic_long_sub(rdtsc() - now, &resident->credit);
+	}
+	sched_set_normal(current, task_nice(current));
+	preempt_enable();
+}
+
+/* Puts off the next summons by what this one was worth. */
+static void judge(struct nsgx_crew *crew, unsigned long served, long credit)
+{
+	u64 loss = credit < 0 ? -credit : 0;
+
+	lockdep_assert_held(&crew->lock);
+	if (served >= WORTHWHILE)
+		crew->penalty = 0;
+	else
+		crew->penalty = min(max(2 * crew->penalty, NSGX_BURST * nsgx_times.gap),
+				    nsgx_times.memory);
+	WRITE_ONCE(crew->not_before,
+		   rdtsc() + min(max(crew->penalty, LOSS_FACTOR * loss), nsgx_times.longest));
+}
+
+static void bury(struct work_struct *work)
+{
+	struct resident *resident = container_of(work, struct resident, burial);
+
+	vhost_task_stop(resident->worker);
+	mmu_notifier_put(&resident->crew->notifier);
+	kfree_rcu(resident, rcu);
+	module_put(THIS_MODULE);
+}
+
+static void retire(struct resident *resident)
+{
+	lockdep_assert_held(&resident->crew->lock);
+	if (resident->retired)
+		return;
+	resident->retired = true;
+	list_del_rcu(&resident->link);
+	queue_work(burials, &resident->burial);
+}
+
+static void killed(void *data)
+{
+	struct resident *resident = data;
+
+	guard(mutex)(&resident->crew->lock);
+	retire(resident);
+}
+
+/* The thread calls this again and again, and takes its signals in between. It sleeps after false. */
+static bool work(void *data)
+{
+	struct resident *resident = data;
+	long left;
+
+	if (resident->retired)
+		return false;
+	__set_current_state(TASK_RUNNING);
+	left = wait_event_interruptible_timeout(resident->wait, READ_ONCE(resident->wanted), LINGER);
+	if (left > 0 && single_task_running())
+		stay(resident);
+
+	guard(mutex)(&resident->crew->lock);
+	resident->task = current;
+	if (left > 0) {
+		unsigned long served = READ_ONCE(resident->served);
+
+		WRITE_ONCE(resident->wanted, false);
+		WRITE_ONCE(resident->crew->no_spare, served < WORTHWHILE && !single_task_running());
+		judge(resident->crew, served, atomic_long_read(&resident->credit));
+	} else if (!left && !resident->wanted) {
+		retire(resident);
+	}
+	return true;
+}
+
+static void ask(struct resident *resident, u64 usual)
+{
+	WRITE_ONCE(resident->usual, usual);
+	WRITE_ONCE(resident->served, 0);
+	atomic_long_set(&resident->credit, FIRST_CREDIT * nsgx_times.round_trip);
+	WRITE_ONCE(resident->wanted, true);
+	wake_up(&resident->wait);
+	nsgx_count(summonses, 1);
+}
+
+/* A new resident for the current process, not yet started. */
+static struct resident *recruit(void)
+{
+	struct resident *resident = kzalloc(sizeof(*resident), GFP_KERNEL_ACCOUNT);
+
+	if (!resident)
+		return NULL;
+	mmap_write_lock(current->mm);
+	resident->crew = nsgx_crew_get_locked();
+	mmap_write_unlock(current->mm);
+	if (IS_ERR(resident->crew))
+		goto free;
+	resident->worker = vhost_task_create(work, killed, resident, "nsgx-resident");
+	if (IS_ERR_OR_NULL(resident->worker))
+		goto put;
+	resident->cpu = -1;
+	resident->process = current->signal;
+	init_waitqueue_head(&resident->wait);
+	INIT_WORK(&resident->burial, bury);
+	__module_get(THIS_MODULE);
+	return resident;
+put:
+	mmu_notifier_put(&resident->crew->notifier);
+free:
+	kfree(resident);
+	return NULL;
+}
+
+static bool suits_the_caller(const struct resident *resident)
+{
+	return resident->process == current->signal &&
+	       cgroups_of(resident->task) == cgroups_of(current) &&
+	       cpumask_equal(resident->task->cpus_ptr, current->cpus_ptr);
+}
+
+/* After a burst: whether the caller could use one more resident. Interrupts must be off. */
+bool nsgx_may_summon(struct nsgx_crew *crew, u64 now)
+{
+	int wanted = 0, cpus = min_t(int, current->nr_cpus_allowed, num_online_cpus());
+	struct resident *resident;
+
+	if (READ_ONCE(nsgx_residents) == NSGX_OFF)
+		return false;
+	if (!is_forced() && (num_online_cpus() < 2 || READ_ONCE(crew->no_spare)))
+		nsgx_count(entries_without_spare, NSGX_BURST);
+	/* A debugger would not expect the thread. */
+	if (cpus < 2 || current->ptrace ||
+	    (nsgx_before(now, READ_ONCE(crew->not_before)) && !is_forced()))
+		return false;
+	list_for_each_entry_rcu(resident, &crew->residents, link, irqs_disabled())
+		wanted += READ_ONCE(resident->wanted);
+	return !wanted || (READ_ONCE(crew->crowded) && wanted < cpus / 2);
+}
+
+/* Wakes a resident or makes one, for calls that now take @usual. It leaves if no CPU is idle. */
+static void summon(struct nsgx_crew *crew, u64 usual)
+{
+	struct resident *resident;
+
+	WRITE_ONCE(crew->crowded, false);
+	scoped_guard(mutex, &crew->lock) {
+		list_for_each_entry(resident, &crew->residents, link) {
+			if (!resident->wanted && suits_the_caller(resident)) {
+				ask(resident, usual);
+				return;
+			}
+		}
+	}
+	resident = recruit();
+
+	guard(mutex)(&crew->lock);
+	if (!resident) {
+		judge(crew, 0, 0);
+		return;
+	}
+	ask(resident, usual);
+	list_add_tail_rcu(&resident->link, &crew->residents);
+	vhost_task_start(resident->worker);
+}
+
+void nsgx_summon(struct nsgx_crew *crew, u64 usual)
+{
+	summon(crew, usual);
+	/* So that even a program's second call is handed over. */
+	for (u64 end = rdtsc() + 16 * nsgx_times.gap; is_forced() && nsgx_before(rdtsc(), end);) {
+		if (atomic_read(&crew->polling))
+			break;
+		cpu_relax();
+	}
+}
+
+int __init nsgx_residents_init(void)
+{
+	burials = alloc_workqueue("nsgx-burials", WQ_UNBOUND, 0);
+	return burials ? 0 : -ENOMEM;
+}
+
+void nsgx_residents_exit(void)
+{
+	destroy_workqueue(burials);
+}
