@@ -40,8 +40,8 @@ fuzz:
 	@scripts/install-tools.sh
 	@scripts/fuzz.sh 900
 
-guards:
-	@scripts/install-tools.sh
+guards: all
+	@scripts/build-tests.sh
 	@scripts/guards.sh
 
 # Outside suites for shared folders, and 100,000 files.

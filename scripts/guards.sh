@@ -1,5 +1,5 @@
 #!/bin/bash
-# Takes each guard of tests/guards.txt out of a copy of the monitor, and wants a host test to fail.
+# Takes each guard of tests/guards.txt out of a copy of the monitor, and wants a test to fail.
 # With --check it only sees that each guard is still there. Any other word picks guards by name.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -17,6 +17,17 @@ first_failure() {
     output=$(cargo_test "$@" 2>&1) || sed -n 's/ --- FAILED$//p; $a the tests aborted' <<<"$output" | sed -n 1p
 }
 
+# Builds the copy's monitor, and prints the name of a test of hostile.rs if that fails with it.
+vm_failure() {
+    CARGO_TARGET_DIR=$TARGET cargo test -q --locked --test hostile -- --exact "$1" >"$TARGET/guards/log" ||
+        die "$1 fails with every guard in place"
+    (cd "$COPY" && build_firmware nsgx-monitor) 2>"$TARGET/guards/log" || die "see $TARGET/guards/log"
+    cp -aT "$LIB" "$TARGET/guards/lib"
+    cp "$CARGO_TARGET_DIR/x86_64-unknown-none/firmware/nsgx-monitor" "$TARGET/guards/lib/monitor.elf"
+    CARGO_TARGET_DIR=$TARGET NSGX_TEST_LIB=$TARGET/guards/lib \
+        cargo test -q --locked --test hostile -- --exact "$1" &>"$TARGET/guards/log" || echo "$1"
+}
+
 if [[ ${1-} != --check ]]; then
     mkdir -p "$COPY"
     git ls-files -z | tar --null -T - -c | tar -x --touch -C "$COPY"
@@ -31,12 +42,16 @@ for ((at = 0; at < ${#lines[@]}; at += 4)); do
     [[ $name == *"${1-}"* ]] || continue
     source=$(<"$file")
     printf '%s\n' "${source/"$old"/"$new"}" >"$COPY/$file"
-    suites=(--test monitor)
-    [[ $file == monitor/core/* ]] || suites+=(--test machine)
-    cargo_test "${suites[@]}" --no-run 2>"$TARGET/guards/log" || die "$name: see $TARGET/guards/log"
-    failure=$(first_failure "${suites[@]}")
+    if [[ $name == *:* ]]; then
+        failure=$(vm_failure "${name#*: }")
+    else
+        suites=(--test monitor)
+        [[ $file == monitor/core/* ]] || suites+=(--test machine)
+        cargo_test "${suites[@]}" --no-run 2>"$TARGET/guards/log" || die "$name: see $TARGET/guards/log"
+        failure=$(first_failure "${suites[@]}")
+    fi
     cp "$file" "$COPY/$file"
-    printf '%-52s %s\n' "$name" "${failure:-NO TEST FAILED}"
+    printf '%-52s %s\n' "${name%:*}" "${failure:-NO TEST FAILED}"
     [[ $failure ]] || missed=$((missed + 1))
 done
 ((missed == 0)) || die "no test needs $missed of the guards"
