@@ -174,7 +174,7 @@ static int __init find_monitor(void)
 	int err;
 
 	if (svsm_call(SVSM_QUERY_PROTOCOL, &query, 0, 0) || !query)
-		return decline("this VM's SVSM is not the nsgx monitor, is an older one, or offers no enclaves");
+		return decline("this VM's SVSM is not the nsgx monitor, or offers no enclaves");
 	nsgx_pace_init();
 	err = nsgx_read_info(&nsgx_info);
 	return err == -EIO ? decline("the monitor does not describe its EPC") : err;

@@ -9,7 +9,7 @@
 #include <linux/types.h>
 
 #define NSGX_PROTOCOL		0x4e534758
-#define NSGX_VERSION		2
+#define NSGX_VERSION		1
 
 #define NSGX_INFO		0
 #define NSGX_ENCLS		1

@@ -23,7 +23,11 @@ void __init nsgx_pace_init(void)
 		u64 start = rdtsc_ordered();
 
 		/* It names no enclave, so the monitor has nothing to do. */
-		nsgx_call(NSGX_INTERRUPT, U64_MAX, 0, 0);
+		if (nsgx_call(NSGX_INTERRUPT, U64_MAX, 0, 0) != SVSM_INVALID_PARAMETER) {
+			/* Data may be sealed to its image. With no times, no call is frequent or lengthy. */
+			pr_info("this monitor is too old for residents\n");
+			return;
+		}
 		least = min(least, rdtsc_ordered() - start);
 	}
 	nsgx_times = (struct nsgx_times){

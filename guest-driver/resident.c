@@ -391,7 +391,7 @@ bool nsgx_may_summon(struct nsgx_crew *crew, u64 now)
 	int wanted = 0, cpus = min_t(int, current->nr_cpus_allowed, num_online_cpus());
 	struct resident *resident;
 
-	if (READ_ONCE(nsgx_residents) == NSGX_OFF)
+	if (READ_ONCE(nsgx_residents) == NSGX_OFF || !nsgx_times.gap)
 		return false;
 	if (!is_forced() && (num_online_cpus() < 2 || READ_ONCE(crew->no_spare)))
 		nsgx_count(entries_without_spare, NSGX_BURST);

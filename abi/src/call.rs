@@ -12,7 +12,7 @@ use crate::address::{EpcPage, Gpa, Gva};
 /// The protocol's number: "NSGX".
 pub const PROTOCOL: u32 = 0x4e53_4758;
 /// The protocol's version, as SVSM_CORE_QUERY_PROTOCOL reports it.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 1;
 
 /// Writes an [`Info`] at RCX.
 pub const INFO: u32 = 0;

@@ -1,5 +1,5 @@
 /* Calls that an idle CPU runs. They need two CPUs, and residents=always unless they set it. */
-#include <dirent.h>
+#include <glob.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/time.h>
@@ -14,24 +14,22 @@ static void set_residents(const char *mode)
 /* The thread id of one of a process's residents, or zero. */
 static pid_t resident_of(pid_t process)
 {
-	char path[300], name[32];
-	struct dirent *task;
+	char names[64], name[32];
 	pid_t found = 0;
-	DIR *tasks;
+	glob_t tasks;
 
-	sprintf(path, "/proc/%d/task", process);
-	REQUIRE(tasks = opendir(path));
-	while (!found && (task = readdir(tasks))) {
-		FILE *file;
+	sprintf(names, "/proc/%d/task/*/comm", process);
+	REQUIRE(!glob(names, 0, NULL, &tasks));
+	for (size_t i = 0; i < tasks.gl_pathc; i++) {
+		FILE *file = fopen(tasks.gl_pathv[i], "re");
 
-		sprintf(path, "/proc/%d/task/%s/comm", process, task->d_name);
-		if (!(file = fopen(path, "re")))
+		if (!file)
 			continue;
 		if (fgets(name, sizeof(name), file) && !strcmp(name, "nsgx-resident\n"))
-			found = atoi(task->d_name);
+			EQUAL(sscanf(tasks.gl_pathv[i], "/proc/%*d/task/%d", &found), 1);
 		fclose(file);
 	}
-	closedir(tasks);
+	globfree(&tasks);
 	return found;
 }
 
