@@ -10,6 +10,10 @@
 #include <linux/sched/mm.h>
 #include <asm/msr.h>
 
+#if __has_include(<linux/hrtimer_bases.h>)
+#include <linux/hrtimer_bases.h>
+#endif
+
 #ifndef native_wrmsrq
 #define native_wrmsrq	native_wrmsrl
 #define rdmsrq_safe	rdmsrl_safe
