@@ -102,14 +102,22 @@ impl Sizes {
             + u64::from(cpus) * (112 << 10)
             + ram_end.max(1 << 32) / PAGE * 2
             + u64::from(max_epc_pages) * 72
+            + u64::from(sizes.shadows()) * 1100
             + sizes.shadow_tables(cpus) * (PAGE + 8);
         sizes.heap = u32::try_from(heap.div_ceil(LARGE_PAGE)).unwrap_or(u32::MAX);
         sizes
     }
 
-    /// How many pages the pool of shadow page tables has: enough to map the EPC four times over.
+    /// How many shadow page tables there are: about one for each 256 KiB that the EPC may have.
+    pub fn shadows(&self) -> u16 {
+        let wanted = u16::try_from(self.max_epc_pages / 64).unwrap_or(u16::MAX);
+        wanted.clamp(256, 1024).next_power_of_two()
+    }
+
+    /// How many pages they have: those that each needs for a call, and enough to map the EPC four
+    /// times over.
     pub fn shadow_tables(&self, cpus: u32) -> u64 {
-        1024 + u64::from(cpus) * 32 + u64::from(self.max_epc_pages) / 128
+        u64::from(self.shadows()) * 7 + u64::from(cpus) * 32 + u64::from(self.max_epc_pages) / 128
     }
 
     /// The start of the boot EPC.

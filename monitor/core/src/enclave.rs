@@ -154,6 +154,10 @@ impl<H: Hardware> Platform for Call<'_, H> {
         self.monitor.memory.shadows().unmap(enclave, address);
     }
 
+    fn forget(&self, enclave: u64) {
+        self.monitor.memory.shadows().forget(self.cpu, enclave);
+    }
+
     fn remember(&self, address: Gva, page: EpcPage, writable: bool) {
         if let Some(lease) = self.lease.get() {
             self.monitor.memory.shadows().remember(lease, address, page, writable);

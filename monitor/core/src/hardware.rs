@@ -31,8 +31,8 @@ pub struct OwnPages {
 /// page is a panic. Only `memory` and `shadow` make them, and no use of those modules can make one
 /// that reaches the monitor's own memory or gives the guest VMPL0.
 pub trait Hardware: Sized {
-    /// How many shadows there are: a multiple of eight.
-    const SHADOWS: u16 = 256;
+    /// A model has fewer shadows than a machine of its size: a power of two, and at least eight.
+    const MOST_SHADOWS: u16 = u16::MAX;
     /// What a CPU does while it waits for another.
     type Relax: spin::RelaxStrategy;
 

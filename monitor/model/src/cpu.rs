@@ -206,7 +206,7 @@ fn word(page: &mut Page, offset: usize) -> &mut [u8; 8] {
 
 impl Hardware for Cpu {
     /// Few, so that enclaves take each other's shadows.
-    const SHADOWS: u16 = 8;
+    const MOST_SHADOWS: u16 = 8;
     type Relax = Wait;
 
     fn interleave() {

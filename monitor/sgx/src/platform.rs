@@ -49,6 +49,8 @@ pub trait Platform {
     /// Drops a page's translation from all shadows of the enclave with this ID. As on Intel's
     /// hardware, a thread that is inside may go on using it until it next leaves or traps.
     fn unmap(&self, enclave: u64, address: Gva);
+    /// The enclave with this ID has ended.
+    fn forget(&self, enclave: u64);
     /// Notes the page at `address` for [`Self::recall`], and whether the application's page table
     /// allows a write there. It may do nothing.
     fn remember(&self, address: Gva, page: EpcPage, writable: bool);

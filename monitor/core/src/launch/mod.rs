@@ -38,7 +38,7 @@ impl<H: Hardware> Monitor<H> {
     pub fn new(cpu: &H, launch: Launch) -> Self {
         let Launch { parameters, firmware, cpuid, secrets, features, offers_sgx, log } = launch;
         let Parameters { cpus, sizes, memory_end } = parameters;
-        let shadows = Shadows::new(cpu, cpus, sizes.shadow_tables(cpus));
+        let shadows = Shadows::new(cpu, cpus, &sizes);
         let memory = Memory::new(cpu, memory_end, sizes.max_epc_pages, shadows);
         let own = memory.own_pages();
         let info = Info {

@@ -14,6 +14,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 use nsgx_abi::PAGE;
 use nsgx_abi::address::{EpcPage, Gva};
 use nsgx_abi::call::{Registers, Thread};
+use nsgx_abi::launch::Sizes;
 use nsgx_abi::paging::USER_END;
 use nsgx_sgx::{Rights, Trap};
 
@@ -104,8 +105,9 @@ pub struct Shadows<H: Hardware> {
 }
 
 impl<H: Hardware> Shadows<H> {
-    pub fn new(cpu: &H, cpus: u32, tables: u64) -> Self {
-        let shadows = (0..H::SHADOWS).map(|number| Shadow {
+    pub fn new(cpu: &H, cpus: u32, sizes: &Sizes) -> Self {
+        let count = sizes.shadows().min(H::MOST_SHADOWS);
+        let shadows = (0..count).map(|number| Shadow {
             number,
             enclave: Shared::default(),
             space: Shared::default(),
@@ -113,7 +115,7 @@ impl<H: Hardware> Shadows<H> {
             epoch: Shared::default(),
             recent: [const { AtomicU64::new(0) }; _],
         });
-        let tables = Tables::new(cpu, cpus, tables);
+        let tables = Tables::new(cpu, cpus, count, sizes.shadow_tables(cpus));
         Self { shadows: shadows.collect(), tables, clock: AtomicUsize::new(0) }
     }
 
@@ -135,8 +137,8 @@ impl<H: Hardware> Shadows<H> {
 
     #[expect(clippy::arithmetic_side_effects, clippy::indexing_slicing, reason = "a remainder")]
     fn set(&self, enclave: u64) -> &[Shadow<H>; WAYS] {
-        let sets = usize::from(H::SHADOWS) / WAYS;
-        &self.shadows.as_chunks().0[usize::from(enclave.to_le_bytes()[0]) % sets]
+        let sets = self.shadows.as_chunks().0;
+        &sets[usize::from(enclave.to_le_bytes()[0]) & (sets.len() - 1)]
     }
 
     /// Picks each of `shadows`, which is not empty, in turn.
@@ -228,6 +230,16 @@ impl<H: Hardware> Shadows<H> {
         let page = address.page().0;
         for shadow in self.set(enclave).iter().filter(|s| s.enclave.load(SeqCst) == enclave) {
             self.tables.lock(shadow.number).unmap(page..page.saturating_add(PAGE), 0);
+        }
+    }
+
+    /// Frees the shadows of an enclave that has ended.
+    pub fn forget(&self, cpu: &H, enclave: u64) {
+        for shadow in self.set(enclave) {
+            let tree = &mut self.tables.lock(shadow.number);
+            if shadow.enclave.load(SeqCst) == enclave {
+                Self::evict(cpu, shadow, tree);
+            }
         }
     }
 

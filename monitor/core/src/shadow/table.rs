@@ -85,22 +85,22 @@ pub struct Tree<'a, H: Hardware> {
 }
 
 impl<H: Hardware> Tables<H> {
-    pub fn new(cpu: &H, cpus: u32, count: u64) -> Self {
+    pub fn new(cpu: &H, cpus: u32, roots: u16, count: u64) -> Self {
         let all = zeroed::<H, Table>(count);
-        for root in all.get(..H::SHADOWS.into()).unwrap_or_else(|| H::stop(Stop::Parameters)) {
+        for root in all.get(..roots.into()).unwrap_or_else(|| H::stop(Stop::Parameters)) {
             for (entry, value) in root.0.iter().skip(510).zip(cpu.top_entries()) {
                 entry.store(value, Relaxed);
             }
         }
         let span = Span { start: H::address_of(&all), size: size_of_val(&*all) as u64 };
-        let pool = lock(span.pages().skip(H::SHADOWS.into()).collect());
-        let roots = (0..H::SHADOWS).map(|_| lock(0)).collect();
+        let pool = lock(span.pages().skip(roots.into()).collect());
+        let roots = (0..roots).map(|_| lock(0)).collect();
         Self { all, base: span.start, roots, pool, presences: Presences::new(cpus) }
     }
 
     #[inline(always)]
     fn root(&self, number: u16) -> Gpa {
-        assert!(number < H::SHADOWS);
+        assert!(usize::from(number) < self.roots.len());
         Gpa(self.base.0.wrapping_add(u64::from(number).wrapping_mul(PAGE)))
     }
 

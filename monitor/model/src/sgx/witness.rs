@@ -166,6 +166,10 @@ impl Platform for Witness<'_> {
         }
     }
 
+    fn forget(&self, enclave: u64) {
+        self.real.forget(enclave);
+    }
+
     fn remember(&self, address: Gva, page: EpcPage, writable: bool) {
         self.real.remember(address, page, writable);
     }

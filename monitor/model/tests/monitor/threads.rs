@@ -1,6 +1,7 @@
 //! Invariants 3, 4 and 7: what a thread reaches, and how it leaves.
 
-use nsgx_abi::address::{Gpa, Gva};
+use nsgx_abi::address::{EpcPage, Gpa, Gva};
+use nsgx_abi::call;
 use nsgx_abi::call::exit::{EEXIT, EXCEPTION, INTERRUPT};
 use nsgx_abi::sgx::enclu::{EENTER, ERESUME};
 use nsgx_abi::{PAGE, vector};
@@ -117,4 +118,27 @@ fn a_fault_on_a_protection_key_is_the_enclaves() {
         (exit.reason, exit.vector, exit.error_code >> 15),
         (EXCEPTION, vector::PF.into(), 1)
     );
+}
+
+#[test]
+fn an_enclave_that_ends_leaves_its_shadows_to_the_next() {
+    let [vcpu, ..] = Machine::launch();
+    let [kept, ended] = [0, 1].map(|index| Enclave::build(&vcpu, index, &[]));
+    let faults = |enclave: &Enclave, space| {
+        let count = || {
+            vcpu.call(call::PROTOCOL, call::INFO, [vcpu.scratch.0, 0, 0]);
+            vcpu.get::<call::Info>(vcpu.scratch).unwrap().shadow_faults
+        };
+        let before = count();
+        enclave.enter_with(&vcpu, EENTER, &[Read(DATA)], |it| it.space = space);
+        count() - before
+    };
+    assert_eq!([1, 1].map(|space| faults(&kept, space)), [1, 0]);
+    assert_eq!((2..9).map(|space| faults(&ended, space)).sum::<u64>(), 7);
+    for page in (0..Enclave::PAGES).rev().map(|index| EpcPage(ended.secs.0 + index)) {
+        let op = call::Op { leaf: call::leaf::EREMOVE, page, ..Default::default() };
+        assert_eq!(vcpu.encls(op).status, 0);
+    }
+    assert_eq!((9..16).map(|space| faults(&kept, space)).sum::<u64>(), 7);
+    assert_eq!(faults(&kept, 1), 0);
 }

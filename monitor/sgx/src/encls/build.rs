@@ -147,6 +147,7 @@ impl Machine {
         }
         if let Some(enclave) = page.as_enclave() {
             require(!enclave.has_children(), Status(error::CHILD_PRESENT))?;
+            platform.forget(enclave.id());
         }
         // EACCEPT of a trimmed page has shown that no thread can reach it.
         if let Some(enclave) = owner.filter(|_| !page.is(PT_TRIM) || page.has(MODIFIED)) {
