@@ -8,7 +8,7 @@ COPY=$TARGET/guards/source
 export CARGO_TARGET_DIR=$TARGET/guards/build
 
 cargo_test() {
-    (cd "$COPY" && timeout 900 cargo test -q --locked -p nsgx-monitor-model -p nsgx-sgx "$@")
+    (cd "$COPY" && timeout 900 cargo test -q --locked -p nsgx-monitor-model -p nsgx-sgx -p nsgx-crypto "$@")
 }
 
 # Prints the first test that fails, if any. A panic on two of shuttle's threads aborts them all.
@@ -47,6 +47,7 @@ for ((at = 0; at < ${#lines[@]}; at += 4)); do
     else
         suites=(--test monitor)
         [[ $file == monitor/core/* ]] || suites+=(--test machine)
+        [[ $file != monitor/crypto/* ]] || suites=(--test answers)
         cargo_test "${suites[@]}" --no-run 2>"$TARGET/guards/log" || die "$name: see $TARGET/guards/log"
         failure=$(first_failure "${suites[@]}")
     fi

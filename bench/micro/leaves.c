@@ -19,7 +19,8 @@ static void control_leaves(void)
 
 	meter_read_at_rest();
 	for (int i = 0; i < SIZED(8, 3); i++) {
-		struct enclave *empty = open_enclave((struct options){});
+		/* Its size is measured, so each has a signature of its own. */
+		struct enclave *empty = open_enclave((struct options){ .size = MIB << i });
 		struct enclave *other = open_enclave((struct options){});
 		struct sgx_enclave_create params = { (u64)&other->secs };
 
@@ -94,6 +95,9 @@ static void enclu(const char *name, struct enclave *enclave, struct request requ
 	for (int i = 0; i < ROUNDS; i++, request.c += step) {
 		if (request.a == LEAF_EDECCSSA)
 			EQUAL(TRY(enclave, 0, OP_TRAP, TRAP_UD2).exception_vector, VECTOR_UD);
+		/* No two requests are the same: this is the target's XFRM, or the start of KEYID. */
+		if (request.a == LEAF_EREPORT || request.a == LEAF_EGETKEY)
+			CALL(enclave, OP_WRITE, request.b + 40, i);
 		keep_least(&with, call_cost(enclave, request, result));
 		keep_least(&without, call_cost(enclave, REQUEST(OP_INCREMENT, 0), 1));
 	}
@@ -102,14 +106,16 @@ static void enclu(const char *name, struct enclave *enclave, struct request requ
 
 static void key_leaves(struct enclave *enclave)
 {
-	char *zeros = enclave->scratch + 512, *output = enclave->scratch + 1024;
-	const u64 report_key = 3;
+	char *request = enclave->scratch + 512, *output = enclave->scratch + 1024;
+	const u64 report_key = 3, signers_seal_key = 2 << 16 | 4;
 
-	enclu("ereport", enclave, REQUEST(OP_ENCLU, LEAF_EREPORT, zeros, zeros, output), 0, LEAF_EREPORT);
+	enclu("ereport", enclave, REQUEST(OP_ENCLU, LEAF_EREPORT, request, request, output), 0, LEAF_EREPORT);
 	/* REPORT.MRENCLAVE */
 	EQUAL(memcmp(&(u64){ CALL(enclave, OP_READ, output + 64) }, enclave->sigstruct.mrenclave, 8), 0);
-	CALL(enclave, OP_WRITE, zeros, report_key);
-	enclu("egetkey", enclave, REQUEST(OP_ENCLU, LEAF_EGETKEY, zeros, output), 0, 0);
+	CALL(enclave, OP_WRITE, request, report_key);
+	enclu("egetkey_report", enclave, REQUEST(OP_ENCLU, LEAF_EGETKEY, request, output), 0, 0);
+	CALL(enclave, OP_WRITE, request, signers_seal_key);
+	enclu("egetkey", enclave, REQUEST(OP_ENCLU, LEAF_EGETKEY, request, output), 0, 0);
 }
 
 /* SGX2's leaves, a page at a time. EAUG is by a read from outside. */

@@ -7,7 +7,7 @@ use nsgx_abi::call::{Exit, Thread, exit};
 use nsgx_abi::launch::Stop;
 use nsgx_abi::paging::USER_END;
 use nsgx_abi::vector;
-use nsgx_sgx::{NotGuestMemory, Platform, Rights, Trap, XsaveArea};
+use nsgx_sgx::{HmacKey, NotGuestMemory, Platform, Rights, Trap, XsaveArea};
 
 use crate::memory::Mappable;
 use crate::shadow::{Lease, Presence, Table};
@@ -181,7 +181,7 @@ impl<H: Hardware> Platform for Call<'_, H> {
         self.cpu.save_vectors(image);
     }
 
-    fn sealing_root(&self, guest_svn: u32, tcb: u64) -> Option<[u8; 32]> {
+    fn sealing_root(&self, guest_svn: u32, tcb: u64) -> Option<HmacKey> {
         self.monitor.keys.sealing_root(self.cpu, guest_svn, tcb)
     }
 }

@@ -31,7 +31,7 @@ fn sha256(features: Features) -> (f64, Vec<u8>) {
         hash.update(features, black_box(&[1; 64]), &[]);
         black_box(&chunks).iter().for_each(|chunk| hash.update(features, &[2; 64], chunk));
     });
-    (nanoseconds, hash.finish(features).into())
+    (nanoseconds, hash.finish(features, &[]).into())
 }
 
 /// 4,096 bytes and a header of 144. Each tag goes into the next header.

@@ -1,6 +1,5 @@
 //! AES-128-GCM (NIST SP 800-38D) of whole blocks.
 
-use core::arch::global_asm;
 use core::slice;
 
 use aes_gcm::{AeadInOut, KeyInit};
@@ -8,13 +7,11 @@ use ctutils::CtEq;
 
 use crate::Features;
 
-type Block = [u8; 16];
+pub type Block = [u8; 16];
 type Nonce = [u8; 12];
 
 /// How many blocks GHASH takes between two reductions.
 const STRIDE: usize = 32;
-
-global_asm!(include_str!("gcm.s"));
 
 unsafe extern "sysv64" {
     fn aes_expand(round_keys: &mut [Block; 11]);
@@ -38,7 +35,7 @@ enum Kind {
 impl Aes128Gcm {
     pub fn new(features: Features, key: &[u8; 16]) -> Self {
         let portable = || Kind::Portable(aes_gcm::Aes128Gcm::new(key.into()));
-        Self(Fast::new(features, key).map_or_else(portable, Kind::Fast))
+        Self(RoundKeys::new(features, key).map(Fast::new).map_or_else(portable, Kind::Fast))
     }
 
     /// Encrypts `data`, and returns the tag of that and `header`. No nonce may be used twice.
@@ -51,7 +48,7 @@ impl Aes128Gcm {
         check_length(data)?;
         match &self.0 {
             Kind::Fast(key) => {
-                key.ctr(counter(nonce, 2), data);
+                key.keys.ctr(counter(nonce, 2), data);
                 Ok(key.tag(nonce, header, data))
             }
             Kind::Portable(key) => {
@@ -75,7 +72,7 @@ impl Aes128Gcm {
         match &self.0 {
             Kind::Fast(key) => {
                 let matches = key.tag(nonce, header, data).ct_eq(tag).to_bool();
-                matches.then(|| key.ctr(counter(nonce, 2), data)).ok_or(Refused)
+                matches.then(|| key.keys.ctr(counter(nonce, 2), data)).ok_or(Refused)
             }
             Kind::Portable(key) => {
                 let (header, data) = (header.as_flattened(), data.as_flattened_mut().into());
@@ -96,46 +93,57 @@ fn counter(nonce: &Nonce, count: u32) -> u128 {
     u128::from_be_bytes(zerocopy::transmute!([first, second, third, count.to_be_bytes()]))
 }
 
-/// It exists only where the instructions may be used.
+/// Doubles an element of GF(2^128) without a branch.
+pub fn times_x(element: u128, polynomial: u128) -> u128 {
+    element << 1 ^ (element.cast_signed() >> 127).cast_unsigned() & polynomial
+}
+
+/// An AES key. It exists only where the instructions may be used.
+pub struct RoundKeys([Block; 11]);
+
+impl RoundKeys {
+    pub fn new(features: Features, key: &Block) -> Option<Self> {
+        let mut this = features.aes.then_some(Self([*key; _]))?;
+        // SAFETY: `features` allows the instructions.
+        unsafe { aes_expand(&mut this.0) };
+        Some(this)
+    }
+
+    fn ctr(&self, counter: u128, blocks: &mut [Block]) {
+        // SAFETY: `new` has seen the features, and there are that many blocks.
+        unsafe { aes_ctr(&self.0, &counter, blocks.as_mut_ptr(), blocks.len()) }
+    }
+
+    /// Adds the encryption of `counter`, whose highest byte is first, to `block`.
+    pub fn xor_one(&self, counter: u128, mut block: Block) -> Block {
+        self.ctr(counter, slice::from_mut(&mut block));
+        block
+    }
+}
+
 struct Fast {
-    round_keys: [Block; 11],
+    keys: RoundKeys,
     /// The hash key's powers, down to the first. GHASH is computed as POLYVAL of reversed blocks
     /// (RFC 8452, appendix A), which needs no bit reflection.
     powers: [u128; STRIDE],
 }
 
 impl Fast {
-    fn new(features: Features, key: &[u8; 16]) -> Option<Self> {
-        const POLYNOMIAL: u128 = 0xc2 << 120 | 1;
-        let mut this = features.aes.then_some(Self { round_keys: [*key; _], powers: [0; _] })?;
-        // SAFETY: `features` allows the instructions.
-        unsafe { aes_expand(&mut this.round_keys) };
-        let hash_key = u128::from_be_bytes(this.xor_one(0, [0; 16]));
-        let times_x = hash_key << 1 ^ (hash_key.cast_signed() >> 127).cast_unsigned() & POLYNOMIAL;
-        let (mut powers, mut power) = ([0; STRIDE], times_x);
-        this.powers = [times_x; _];
+    fn new(keys: RoundKeys) -> Self {
+        let mut power = times_x(u128::from_be_bytes(keys.xor_one(0, [0; 16])), 0xc2 << 120 | 1);
+        let (this, mut powers) = (Self { keys, powers: [power; _] }, [0; STRIDE]);
         for place in powers.iter_mut().rev() {
             *place = power;
             // One block takes only the first power, which is in place.
             this.ghash(&mut power, &[[0; 16]]);
         }
-        Some(Self { powers, ..this })
-    }
-
-    fn ctr(&self, counter: u128, blocks: &mut [Block]) {
-        // SAFETY: `new` has seen the features, and there are that many blocks.
-        unsafe { aes_ctr(&self.round_keys, &counter, blocks.as_mut_ptr(), blocks.len()) }
-    }
-
-    fn xor_one(&self, counter: u128, mut block: Block) -> Block {
-        self.ctr(counter, slice::from_mut(&mut block));
-        block
+        Self { powers, ..this }
     }
 
     fn ghash(&self, sum: &mut u128, blocks: &[Block]) {
         for chunk in blocks.chunks(STRIDE) {
             let (_, factors) = self.powers.split_at(STRIDE.saturating_sub(chunk.len()));
-            // SAFETY: `new` has seen the features. A chunk is not empty, and each block has a factor.
+            // SAFETY: the keys prove the features. A chunk is not empty, and each block has a factor.
             unsafe { ghash_blocks(sum, factors.as_ptr(), chunk.as_ptr(), chunk.len()) }
         }
     }
@@ -147,6 +155,6 @@ impl Fast {
         for blocks in [header, ciphertext, &[lengths]] {
             self.ghash(&mut sum, blocks);
         }
-        self.xor_one(counter(nonce, 1), sum.to_be_bytes())
+        self.keys.xor_one(counter(nonce, 1), sum.to_be_bytes())
     }
 }

@@ -10,6 +10,7 @@
 .text
 .global aes_expand
 aes_expand:
+    save_vectors
     movdqu xmm0, [rdi]
 .irp constant, 0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1b, 0x36
     aeskeygenassist xmm1, xmm0, \constant
@@ -22,12 +23,13 @@ aes_expand:
     add rdi, 16
     movdqu [rdi], xmm0
 .endr
-    jmp .Lwipe
+    restore_vectors_and_return
 
 // (round keys: rdi, counter: rsi, blocks: rdx, count: rcx) XORs the key stream into the blocks. The
 // counter is a number, of which the low 32 bits count. The CPU overlaps the turns of the loop.
 .global aes_ctr
 aes_ctr:
+    save_vectors
 .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
     movdqu xmm\n, [rdi + 16 * \n]
 .endr
@@ -49,13 +51,14 @@ aes_ctr:
     add rdx, 16
 3:  sub rcx, 1
     jnc 2b
-    jmp .Lwipe
+    restore_vectors_and_return
 
 // (sum: rdi, factors: rsi, blocks: rdx, count: rcx, not zero) Adds the sum to the first block, and
 // makes it the total of each block times its factor. The low, middle and high parts of the products
 // gather in xmm1 to xmm3, and are reduced once.
 .global ghash_blocks
 ghash_blocks:
+    save_vectors
     movdqu xmm0, [rdi]
     movdqu xmm7, [rip + .Lreverse]
 .irp n, 1, 2, 3
@@ -89,8 +92,4 @@ ghash_blocks:
     ghash_fold xmm1, xmm2
     ghash_fold xmm2, xmm3
     movdqu [rdi], xmm3
-.Lwipe:
-.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    pxor xmm\n, xmm\n
-.endr
-    ret
+    restore_vectors_and_return

@@ -1,6 +1,5 @@
-//! SHA-256 (FIPS 180-4) of a message of whole blocks.
+//! SHA-256 (FIPS 180-4).
 
-use core::arch::global_asm;
 use core::slice;
 
 use sha2::block_api::compress256;
@@ -14,7 +13,7 @@ const INITIAL: [u32; 8] = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
 ];
 
-static ROUND_CONSTANTS: [u32; 64] = [
+pub static ROUND_CONSTANTS: [u32; 64] = [
     0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5,
     0xd807aa98, 0x12835b01, 0x243185be, 0x550c7dc3, 0x72be5d74, 0x80deb1fe, 0x9bdc06a7, 0xc19bf174,
     0xe49b69c1, 0xefbe4786, 0x0fc19dc6, 0x240ca1cc, 0x2de92c6f, 0x4a7484aa, 0x5cb0a9dc, 0x76f988da,
@@ -24,8 +23,6 @@ static ROUND_CONSTANTS: [u32; 64] = [
     0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3,
     0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2,
 ];
-
-global_asm!(include_str!("sha256.s"), constants = sym ROUND_CONSTANTS);
 
 unsafe extern "sysv64" {
     fn sha256_blocks(state: &mut [u32; 8], first: &Block, rest: *const Block, count: usize);
@@ -57,10 +54,22 @@ impl Sha256 {
         }
     }
 
-    pub fn finish(mut self, features: Features) -> [u8; 32] {
-        let bits = self.blocks.wrapping_mul(512);
-        let padding = [1 << 63, 0, 0, 0, 0, 0, 0, bits].map(u64::to_be_bytes);
-        self.update(features, &zerocopy::transmute!(padding), &[]);
+    /// The hash of all that and then `tail`, which has any length.
+    #[expect(
+        clippy::arithmetic_side_effects,
+        clippy::indexing_slicing,
+        reason = "under 64 are left"
+    )]
+    pub fn finish(mut self, features: Features, tail: &[u8]) -> [u8; 32] {
+        let bits = self.blocks.wrapping_mul(64).wrapping_add(tail.len() as u64) << 3;
+        let ((whole, left), mut end) = (tail.as_chunks(), [0; 128]);
+        let size = (left.len() + 9).next_multiple_of(64);
+        end[..left.len()].copy_from_slice(left);
+        end[left.len()] = 0x80;
+        end[size - 8..size].copy_from_slice(&bits.to_be_bytes());
+        for block in whole.iter().chain(end[..size].as_chunks().0) {
+            self.update(features, block, &[]);
+        }
         zerocopy::transmute!(self.state.map(u32::to_be_bytes))
     }
 }

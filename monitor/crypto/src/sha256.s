@@ -28,6 +28,7 @@
 .text
 .global sha256_blocks
 sha256_blocks:
+    save_vectors
     movdqu xmm7, [rip + .Lswap_each_word]
     movdqu xmm0, [rdi]
     movdqu xmm1, [rdi + 16]
@@ -54,7 +55,4 @@ sha256_blocks:
     shufps xmm1, xmm2, 0x11
     movdqu [rdi], xmm0
     movdqu [rdi + 16], xmm1
-.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
-    pxor xmm\n, xmm\n
-.endr
-    ret
+    restore_vectors_and_return

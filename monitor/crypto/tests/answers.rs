@@ -1,9 +1,12 @@
-//! Both paths against published answers and against the `sha2` and `aes-gcm` crates.
+//! Both paths against published answers and against RustCrypto's crates.
 
 use aes_gcm::{AeadInOut, KeyInit};
+use cmac::Mac;
 use fastrand::Rng;
-use nsgx_crypto::{Aes128Gcm, Features, Refused, Sha256};
+use nsgx_crypto::{Aes128Gcm, Features, HmacKey, Refused, Sha256, product};
+use num_bigint::BigUint;
 use sha2::Digest;
+use zerocopy::IntoBytes;
 
 /// Runs each check on the portable code, and on the fast code if the CPU `$has` it.
 macro_rules! on_both_paths {
@@ -22,8 +25,9 @@ macro_rules! on_both_paths {
     )*};
 }
 
-on_both_paths!(has_sha: sha256_gives_known_answers, sha256_equals_the_crates);
+on_both_paths!(has_sha: sha256_gives_known_answers, sha256_equals_the_crates, hmac_equals_the_crates);
 on_both_paths!(has_aes: gcm_gives_known_answers, gcm_equals_the_crates, gcm_refuses_any_changed_bit);
+on_both_paths!(has_aes: cmac_gives_known_answers, cmac_equals_the_crates);
 
 fn if_cpu(has: fn(Features) -> bool, check: fn(Features)) {
     if has(Features::detect()) {
@@ -50,10 +54,10 @@ fn unaligned(rng: &mut Rng, count: usize, size: usize) -> (Vec<u8>, usize) {
 fn sha256_gives_known_answers(features: Features) {
     let mut hash = Sha256::EMPTY;
     let empty = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
-    assert_eq!(hex::encode(hash.finish(features)), empty);
+    assert_eq!(hex::encode(hash.finish(features, &[])), empty);
     hash.update(features, &[b'a'; 64], &vec![[b'a'; 64]; 1_000_000 / 64 - 1]);
     let million = "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0";
-    assert_eq!(hex::encode(hash.finish(features)), million);
+    assert_eq!(hex::encode(hash.finish(features, &[])), million);
 }
 
 fn sha256_equals_the_crates(features: Features) {
@@ -66,7 +70,10 @@ fn sha256_equals_the_crates(features: Features) {
             ours.update(features, &first, bytes[offset..].as_chunks().0);
             theirs.update([&first, &bytes[offset..]].concat());
         }
-        assert_eq!(ours.finish(features), theirs.finalize()[..], "seed {seed}");
+        // Each length that a last block can have.
+        let tail = &random::<200>(rng)[..usize::try_from(seed).unwrap() % 200];
+        let expected = theirs.chain_update(tail).finalize();
+        assert_eq!(ours.finish(features, tail), expected[..], "seed {seed}");
     }
 }
 
@@ -138,23 +145,102 @@ fn gcm_refuses_any_changed_bit(features: Features) {
     }
 }
 
-/// Not on the portable path, where a host's compiler uses the registers as it likes.
+fn hmac_equals_the_crates(features: Features) {
+    for length in 0..300 {
+        let rng = &mut Rng::with_seed(length as u64);
+        let (key, message) = (random(rng), &random::<300>(rng)[..length]);
+        let theirs = hmac::Hmac::<sha2::Sha256>::new_from_slice(&key).unwrap();
+        let expected = theirs.chain_update(message).finalize().into_bytes();
+        assert_eq!(HmacKey::new(&key).mac(features, message), expected[..], "{length} bytes");
+    }
+}
+
+/// Examples 1, 2 and 4 of RFC 4493.
+fn cmac_gives_known_answers(features: Features) {
+    let key = blocks("2b7e151628aed2a6abf7158809cf4f3c")[0];
+    let message = blocks(
+        "6bc1bee22e409f96e93d7e117393172aae2d8a571e03ac9c9eb76fac45af8e51\
+         30c81c46a35ce411e5fbc1191a0a52eff69f2445df4f9b17ad2b417be66c3710",
+    );
+    for (count, mac) in [
+        (0, "bb1d6929e95937287fa37d129b756746"),
+        (1, "070a16b46b4d4144f79bdd9dd04a287c"),
+        (4, "51f0bebf7e3b9d92fc49741779363cfe"),
+    ] {
+        assert_eq!(hex::encode(nsgx_crypto::cmac(features, &key, &message[..count])), mac);
+    }
+}
+
+fn cmac_equals_the_crates(features: Features) {
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let (key, (bytes, offset)) =
+            (random(rng), unaligned(rng, usize::try_from(seed).unwrap() % 30, 16));
+        let theirs = cmac::Cmac::<aes::Aes128>::new(&key.into()).chain_update(&bytes[offset..]);
+        let ours = nsgx_crypto::cmac(features, &key, bytes[offset..].as_chunks().0);
+        assert_eq!(ours, theirs.finalize().into_bytes()[..], "seed {seed}");
+    }
+}
+
+/// Limbs at their extremes make the longest carries.
 #[test]
-fn gcm_leaves_no_secret_in_the_registers() {
-    if_cpu(Features::has_aes, |features| {
-        #[repr(align(16))]
-        struct Image([u8; 512]);
-        let (secret, mut image) = (random(&mut Rng::with_seed(0)), Image([0; _]));
-        let (key, mut data) = (Aes128Gcm::new(features, &secret), [secret]);
-        let tag = key.seal(&[0; 12], &[], &mut data).unwrap();
-        key.open(&[0; 12], &[], &mut data, &tag).unwrap();
-        #[expect(unsafe_code, reason = "reads the registers")]
-        // SAFETY: the image is aligned, and as large as FXSAVE's.
-        unsafe {
-            std::arch::x86_64::_fxsave64(image.0.as_mut_ptr());
+fn products_equal_the_crates() {
+    let number = |limbs: &[u64]| BigUint::from_bytes_le(limbs.as_bytes());
+    for seed in 0..1000 {
+        let rng = &mut Rng::with_seed(seed);
+        let kinds = 1 + usize::try_from(seed).unwrap() % 5;
+        let mut limb = || [u64::MAX, 0, 1, rng.u64(..), rng.u64(..)][rng.usize(..kinds)];
+        let [left, right] = [(); 2].map(|()| std::array::from_fn(|_| limb()));
+        assert_eq!(number(&product(&left, &right)), number(&left) * number(&right), "seed {seed}");
+    }
+}
+
+/// Calls a routine with something in each XMM register, and wants to find that there afterwards.
+/// It goes by the symbol, since a host's compiler uses the registers as it likes.
+macro_rules! keeps_the_registers {
+    ($routine:ident) => {{
+        unsafe extern "sysv64" {
+            fn $routine();
         }
-        assert!(!image.0.as_chunks().0.contains(&secret));
+        let rng = &mut Rng::with_seed(0);
+        let (before, mut after) = (random::<256>(rng), [0u8; 256]);
+        let mut operands: [[u8; 256]; 3] = std::array::from_fn(|_| random(rng));
+        let [first, second, third] = operands.each_mut().map(|operand| operand.as_mut_ptr());
+        // SAFETY: the CPU has the instructions. Each routine takes up to three pointers and a count,
+        // and with a count of 1 goes less than 256 bytes past any.
+        unsafe {
+            std::arch::asm!(
+                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+                r"movdqu xmm\n, [r12 + 16 * \n]",
+                ".endr",
+                "call {}",
+                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+                r"movdqu [r13 + 16 * \n], xmm\n",
+                ".endr",
+                sym $routine,
+                in("r12") &before, in("r13") &mut after,
+                in("rdi") first, in("rsi") second, in("rdx") third, in("rcx") 1usize,
+                clobber_abi("sysv64"),
+            );
+        }
+        assert_eq!(after, before, stringify!($routine));
+    }};
+}
+
+#[test]
+#[expect(unsafe_code, reason = "reads the registers")]
+fn aes_leaves_the_vector_registers_as_they_were() {
+    if_cpu(Features::has_aes, |_| {
+        keeps_the_registers!(aes_expand);
+        keeps_the_registers!(aes_ctr);
+        keeps_the_registers!(ghash_blocks);
     });
+}
+
+#[test]
+#[expect(unsafe_code, reason = "reads the registers")]
+fn sha256_leaves_the_vector_registers_as_they_were() {
+    if_cpu(Features::has_sha, |_| keeps_the_registers!(sha256_blocks));
 }
 
 #[test]

@@ -1,27 +1,25 @@
 //! Key derivation. Sealed data depends on every byte of it: `docs/evidence.md` specifies it.
 
-use aes::Aes128;
-use cmac::Cmac;
-use hmac::{Hmac, KeyInit, Mac};
+use ctutils::CtEq;
 use nsgx_abi::evidence::QUOTING_MEASUREMENT;
 use nsgx_abi::sgx::{
     Attributes, CpuSvn, KeyRequest, Report, ReportBody, TargetInfo, attribute, error, key_name,
     key_policy,
 };
-use nsgx_crypto::Aes128Gcm;
-use sha2::Sha256;
+use nsgx_crypto::{Aes128Gcm, Features, HmacKey, cmac};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use crate::{Config, Platform, require};
 
-const LABEL: &[u8; 16] = b"nsgx sgx key v1\0";
+const LABEL: [u8; 16] = *b"nsgx sgx key v1\0";
 
 pub type Key = [u8; 16];
 
-/// The manual's KEYDEPENDENCIES. A field that a key does not depend on is zero.
+/// The manual's KEYDEPENDENCIES, after a label. A field that a key does not depend on is zero.
 #[repr(C)]
 #[derive(FromZeros, IntoBytes, Immutable)]
 struct Dependencies {
+    label: [u8; 16],
     key_name: u16,
     key_policy: u16,
     isv_prod_id: u16,
@@ -41,20 +39,6 @@ struct Dependencies {
     config_id: [u8; 64],
 }
 
-impl Dependencies {
-    fn derive(&self, root: &[u8; 32]) -> Key {
-        first_half(hmac(root, &[LABEL, self.as_bytes()]))
-    }
-}
-
-fn hmac(key: &[u8; 32], message: &[&[u8]]) -> [u8; 32] {
-    // HMAC pads a short key with zeros; doing so here avoids a constructor that can fail.
-    let block: [u8; 64] = zerocopy::transmute!([*key, [0; 32]]);
-    let mut mac = Hmac::<Sha256>::new(&block.into());
-    message.iter().for_each(|part| mac.update(part));
-    mac.finalize().into_bytes().into()
-}
-
 fn first_half(bytes: [u8; 32]) -> Key {
     let [half, _]: [Key; 2] = zerocopy::transmute!(bytes);
     half
@@ -67,18 +51,19 @@ fn only_if<T: FromZeros>(condition: bool, value: T) -> T {
 
 pub struct Keys {
     cpu_svn: CpuSvn,
-    report_root: [u8; 32],
+    features: Features,
+    report_root: HmacKey,
     report_key_id: [u8; 32],
-    /// For EWB and ELDU alone: see [`Config::features`].
     pub paging: Aes128Gcm,
 }
 
 impl Keys {
     pub fn new(config: &Config) -> Self {
-        let from_seed = |purpose: &[u8]| hmac(&config.seed, &[purpose]);
+        let from_seed = |purpose: &[u8]| HmacKey::new(&config.seed).mac(config.features, purpose);
         Self {
             cpu_svn: config.cpu_svn,
-            report_root: from_seed(b"report root"),
+            features: config.features,
+            report_root: HmacKey::new(&from_seed(b"report root")),
             report_key_id: from_seed(b"report key id"),
             paging: Aes128Gcm::new(config.features, &first_half(from_seed(b"paging key"))),
         }
@@ -86,6 +71,7 @@ impl Keys {
 
     fn report_key(&self, target: &TargetInfo, key_id: [u8; 32]) -> Key {
         let dependencies = Dependencies {
+            label: LABEL,
             key_name: key_name::REPORT,
             config_svn: target.config_svn,
             miscselect: target.miscselect,
@@ -96,25 +82,24 @@ impl Keys {
             config_id: target.config_id,
             ..Dependencies::new_zeroed()
         };
-        dependencies.derive(&self.report_root)
+        first_half(self.report_root.mac(self.features, dependencies.as_bytes()))
     }
 
-    fn report_mac(&self, body: &ReportBody, target: &TargetInfo, key_id: [u8; 32]) -> Cmac<Aes128> {
-        Cmac::<Aes128>::new(&self.report_key(target, key_id).into()).chain_update(body.as_bytes())
+    fn report_mac(&self, body: &ReportBody, target: &TargetInfo, key_id: [u8; 32]) -> [u8; 16] {
+        let blocks: &[[u8; 16]; 24] = zerocopy::transmute_ref!(body);
+        cmac(self.features, &self.report_key(target, key_id), blocks)
     }
 
     /// The result of EREPORT.
     pub fn report(&self, identity: &ReportBody, target: &TargetInfo, data: [u8; 64]) -> Report {
         let body = ReportBody { cpu_svn: self.cpu_svn, report_data: data, ..*identity };
         let key_id = self.report_key_id;
-        let mac = self.report_mac(&body, target, key_id).finalize().into_bytes().into();
-        Report { body, key_id, mac }
+        Report { body, key_id, mac: self.report_mac(&body, target, key_id) }
     }
 
     pub fn verify_for_quoting(&self, report: &Report) -> bool {
         let target = TargetInfo { measurement: QUOTING_MEASUREMENT, ..TargetInfo::new_zeroed() };
-        // `verify` compares in constant time.
-        self.report_mac(&report.body, &target, report.key_id).verify(&report.mac.into()).is_ok()
+        self.report_mac(&report.body, &target, report.key_id).ct_eq(&report.mac).to_bool()
     }
 
     /// The result of EGETKEY for a well-formed request: a key or an error code.
@@ -143,6 +128,7 @@ impl Keys {
         let (seal, token) = (name == key_name::SEAL, name == key_name::EINITTOKEN);
         let mask = request.attribute_mask;
         let dependencies = Dependencies {
+            label: LABEL,
             key_name: name,
             key_policy: policy,
             isv_prod_id: only_if(!asks(key_policy::NOISVPRODID), identity.isv_prod_id),
@@ -167,7 +153,9 @@ impl Keys {
         };
         let CpuSvn { guest_svn, tcb, .. } = request.cpu_svn;
         let root = platform.sealing_root(u32::from_le_bytes(guest_svn), u64::from_le_bytes(tcb));
-        Ok(dependencies.derive(&root.ok_or(error::INVALID_CPUSVN)?))
+        Ok(first_half(
+            root.ok_or(error::INVALID_CPUSVN)?.mac(self.features, dependencies.as_bytes()),
+        ))
     }
 }
 

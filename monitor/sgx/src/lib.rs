@@ -32,7 +32,7 @@ use nsgx_abi::address::EpcPage;
 use nsgx_abi::paging::USER_END;
 use nsgx_abi::sgx::{CpuSvn, Report, attribute, miscselect};
 
-pub use nsgx_crypto::Features;
+pub use nsgx_crypto::{Features, HmacKey};
 pub use platform::*;
 pub use thread::{Running, Trap};
 pub use xsave::{KNOWN_XFRM, xsave_size};
@@ -60,8 +60,7 @@ pub struct Config {
     pub cpu_svn: CpuSvn,
     /// Random at each boot. The report key, its id and the paging key come from it.
     pub seed: [u8; 32],
-    /// What measurement and paging may use. They overwrite the XMM registers, so only
-    /// [`Machine::encls`] runs them, never a leaf of a thread that is inside.
+    /// The instructions that hashes, keys and paging may use.
     pub features: Features,
 }
 
@@ -123,5 +122,7 @@ fn require<E>(condition: bool, failure: E) -> Result<(), E> {
 }
 
 fn is_zero(bytes: &[u8]) -> bool {
-    bytes.iter().fold(0, |all, byte| all | byte) == 0
+    let (words, rest) = bytes.as_chunks();
+    let all = words.iter().fold(0, |all, word| all | u64::from_ne_bytes(*word));
+    rest.iter().fold(all, |all, &byte| all | u64::from(byte)) == 0
 }

@@ -1,6 +1,7 @@
 //! All that the SGX machine needs from the hardware around it.
 
 use nsgx_abi::address::{EpcPage, Gpa, Gva};
+use nsgx_crypto::HmacKey;
 
 /// The address is not, or is no longer, a private page that the guest owns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,5 +68,5 @@ pub trait Platform {
     fn save_vectors(&self, image: &mut XsaveArea);
 
     /// The PSP's root for sealing keys of this guest SVN and TCB, unless it refuses. May be slow.
-    fn sealing_root(&self, guest_svn: u32, tcb: u64) -> Option<[u8; 32]>;
+    fn sealing_root(&self, guest_svn: u32, tcb: u64) -> Option<HmacKey>;
 }

@@ -1,11 +1,13 @@
 //! The checks of a SIGSTRUCT that need no enclave. All numbers here are public.
 
-use crypto_bigint::{U3072, U6144};
 use nsgx_abi::sgx::SigStruct;
-use sha2::{Digest, Sha256};
+use nsgx_crypto::{Features, Sha256, product};
 use zerocopy::IntoBytes;
 
 use crate::is_zero;
+
+/// The lowest limb is first.
+type Number = [u64; 48];
 
 /// What precedes a SHA-256 hash in PKCS #1 v1.5 (RFC 8017, section 9.2), with the zero before it.
 const DIGEST_INFO: [u8; 20] =
@@ -22,24 +24,28 @@ pub fn is_well_formed(sig: &SigStruct) -> bool {
 }
 
 /// Whether the signature's cube is the padded hash, with Q1 and Q2 as the two quotients.
-pub fn verifies(sig: &SigStruct) -> bool {
-    let mut hash = Sha256::new();
-    for part in SigStruct::SIGNED {
-        hash.update(sig.as_bytes().get(part).unwrap_or_default());
-    }
+pub fn verifies(features: Features, sig: &SigStruct) -> bool {
+    let [header, body] = SigStruct::SIGNED.map(|part| sig.as_bytes().get(part).unwrap_or_default());
+    let mut hash = Sha256::EMPTY;
+    header.as_chunks().0.iter().for_each(|block| hash.update(features, block, &[]));
     let mut padded = [0xff; 384];
     padded[..2].copy_from_slice(&[0, 1]);
     padded[332..352].copy_from_slice(&DIGEST_INFO);
-    padded[352..].copy_from_slice(&hash.finalize());
+    padded[352..].copy_from_slice(&hash.finish(features, body));
+    padded.reverse();
 
-    let [modulus, signature, q1, q2] =
-        [&sig.modulus, &sig.signature, &sig.q1, &sig.q2].map(|bytes| U3072::from_le_slice(bytes));
-    let times_signature = |factor: &U3072, quotient: &U3072| {
-        let product: U6144 = factor.concatenating_mul(&signature);
-        let multiple: U6144 = quotient.concatenating_mul(&modulus);
-        let remainder = product.wrapping_sub(&multiple);
-        (product >= multiple && remainder < modulus.resize()).then(|| remainder.resize())
+    let numbers = [sig.modulus, sig.signature, sig.q1, sig.q2, padded];
+    let [modulus, signature, q1, q2, padded]: &[Number; 5] = &zerocopy::transmute!(numbers);
+    let is_reduced = |number: &Number| number.iter().rev().lt(modulus.iter().rev());
+    let times_signature = |factor: &Number, quotient| {
+        let (mut difference, mut borrow) = (product(factor, signature), false);
+        for (limb, &less) in difference.iter_mut().zip(&product(quotient, modulus)) {
+            (*limb, borrow) = limb.borrowing_sub(less, borrow);
+        }
+        // No product is so large that a negative difference would wrap to one without an excess.
+        let [remainder, excess]: [Number; 2] = zerocopy::transmute!(difference);
+        (is_zero(excess.as_bytes()) && is_reduced(&remainder)).then_some(remainder)
     };
-    let cube = times_signature(&signature, &q1).and_then(|square| times_signature(&square, &q2));
-    signature < modulus && cube == Some(U3072::from_be_slice(&padded))
+    let Some(square) = times_signature(signature, q1) else { return false };
+    is_reduced(signature) && times_signature(&square, q2) == Some(*padded)
 }

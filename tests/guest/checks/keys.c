@@ -110,6 +110,31 @@ CHECK(keys, seal_keys_follow_their_policy)
 	EQUAL(get_key(one, (struct key_request){ .name = KEY_PROVISION }, keys[0]), INVALID_ATTRIBUTE);
 }
 
+static void keeps_the_vectors(struct enclave *enclave, u64 leaf, u64 result)
+{
+	u64 scratch = (u64)enclave->scratch;
+	struct registers before = { .general = { leaf, scratch, scratch + 512, scratch + 1024 } }, after;
+
+	for (int v = 0; v < 16; v++)
+		for (int i = 0; i < 4; i++)
+			before.vector[v][i] = pattern(&before.vector[v][i], leaf);
+	after = before;
+	EQUAL(CALL(enclave, OP_LEAF, &after), result);
+	EQUAL(memcmp(after.vector, before.vector, sizeof(before.vector)), 0);
+}
+
+/* The monitor uses them for SHA-256 and AES. */
+CHECK(keys, leaves_that_derive_keys_change_no_vector_register)
+{
+	struct enclave *enclave = load((struct options){});
+
+	keeps_the_vectors(enclave, LEAF_EREPORT, LEAF_EREPORT);
+	for (u64 name = KEY_REPORT; name <= KEY_SEAL; name++) {
+		CALL(enclave, OP_WRITE, enclave->scratch, name);
+		keeps_the_vectors(enclave, LEAF_EGETKEY, 0);
+	}
+}
+
 CHECK(keys, anyone_gets_evidence_for_a_genuine_report_only)
 {
 	struct enclave *enclave = load((struct options){});

@@ -2,6 +2,7 @@
 #include "enclave.h"
 
 void run_registers(struct registers *registers);
+u64 run_leaf(struct registers *registers);
 void serve(struct request *request, void *tcs, char *outside_stack);
 
 volatile u64 watched;
@@ -142,6 +143,9 @@ void serve(struct request *request, void *tcs, char *outside_stack)
 		break;
 	case OP_ENCLU:
 		result = enclu(a, b, c, request->d);
+		break;
+	case OP_LEAF:
+		result = run_leaf((struct registers *)a);
 		break;
 	case OP_ACCEPT:
 		result = accept(a, b, c);

@@ -53,6 +53,7 @@ enum op {
 	OP_NOTIFY,	/* spins until AEX-Notify has told of a AEXs; returns how many */
 	OP_TALLY,	/* atomically increments the word at a; returns b + 1 */
 	OP_DEBUGGEE,	/* stores 3 * a in `watched`, calls `stop_here`, returns `watched` */
+	OP_LEAF,	/* runs ENCLU on the vectors, RAX, RBX, RCX and RDX of the struct registers at a */
 };
 
 enum trap { TRAP_UD2, TRAP_DIVIDE, TRAP_READ_CR0, TRAP_CPUID, TRAP_SYSCALL, TRAP_INT80, TRAP_INT3 };

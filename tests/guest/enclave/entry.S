@@ -61,6 +61,25 @@ run_registers:
 	.endr
 	ret
 
+/* u64 run_leaf(struct registers *): stores the vectors again, and returns RAX */
+	.globl run_leaf
+run_leaf:
+	push	%rbx
+	.irp v, VECTORS
+	vmovdqu	32 * \v(%rdi), %ymm\v
+	.endr
+	at = REGISTERS_GENERAL
+	.irp r, rax, rbx, rcx, rdx
+	mov	at(%rdi), %\r
+	at = at + 8
+	.endr
+	enclu
+	.irp v, VECTORS
+	vmovdqu	%ymm\v, 32 * \v(%rdi)
+	.endr
+	pop	%rbx
+	ret
+
 	.section .rodata
 ones:	.quad	1, 1, 1, 1
 

@@ -9,7 +9,7 @@ use nsgx_abi::launch::Stop;
 use nsgx_abi::sgx::CpuSvn;
 use nsgx_abi::snp::message::{self, KeyRequest, KeyResponse, ReportRequest, ReportResponse, mix};
 use nsgx_abi::snp::report::{AUTHOR_KEY_ENABLED, Report};
-use nsgx_crypto::Secret;
+use nsgx_crypto::{HmacKey, Secret};
 use sha2::{Digest, Sha512};
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
@@ -18,7 +18,7 @@ use crate::Hardware;
 use crate::sync::{Lock, lock};
 
 /// A sealing root, by guest SVN and TCB.
-type Root = ((u32, u64), [u8; 32]);
+type Root = ((u32, u64), HmacKey);
 
 pub struct Keys<H: Hardware> {
     aik: Secret,
@@ -73,7 +73,7 @@ impl<H: Hardware> Keys<H> {
     }
 
     /// The root of sealing keys. The PSP refuses an SVN or a TCB above this VM's.
-    pub fn sealing_root(&self, cpu: &H, guest_svn: u32, tcb: u64) -> Option<[u8; 32]> {
+    pub fn sealing_root(&self, cpu: &H, guest_svn: u32, tcb: u64) -> Option<HmacKey> {
         if let Some((_, key)) =
             self.roots.lock().iter().flatten().find(|root| root.0 == (guest_svn, tcb))
         {
@@ -98,9 +98,9 @@ impl<H: Hardware> Keys<H> {
         if response.status != 0 {
             return None;
         }
-        let roots = &mut *self.roots.lock();
+        let (key, roots) = (HmacKey::new(&response.key), &mut *self.roots.lock());
         roots.rotate_right(1);
-        roots[0] = Some(((guest_svn, tcb), response.key));
-        Some(response.key)
+        roots[0] = Some(((guest_svn, tcb), key));
+        Some(key)
     }
 }

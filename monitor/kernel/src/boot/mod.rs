@@ -136,8 +136,7 @@ fn assemble(cpu: &Cpu, parameters: Parameters) -> Monitor {
         ),
     }
     // SAFETY: the PSP refuses a page that shows a feature which the CPU lacks, and `cpu::CR4` has
-    // OSFXSR. The XMM registers are free during ENCLS: a thread is inside only during its ENTER
-    // call, which starts with an XRSTOR, and the guest's registers are in its own VMSA.
+    // OSFXSR.
     let features =
         unsafe { Features::from_cpuid(cpuid::leaf(cpuid, 1).ecx, cpuid::leaf(cpuid, 7).ebx) };
     log!(

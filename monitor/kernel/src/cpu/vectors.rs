@@ -1,5 +1,5 @@
 //! The vector registers. Compiled code never uses them, so they are the enclave's while a thread is
-//! inside. Between entries `nsgx-crypto` overwrites them, so each entry must load them.
+//! inside. `nsgx-crypto` puts back those that it uses.
 
 #![expect(unsafe_code, reason = "XSETBV, WRPKRU, XSAVE and XRSTOR")]
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nsgx_abi::call::Thread;
 use nsgx_core::Call;
-use nsgx_sgx::{NotGuestMemory, Platform, Rights, XsaveArea, xsave_size};
+use nsgx_sgx::{HmacKey, NotGuestMemory, Platform, Rights, XsaveArea, xsave_size};
 use sha2::{Digest, Sha256};
 
 use super::*;
@@ -200,10 +200,10 @@ impl Platform for Witness<'_> {
         image.0[512..520].copy_from_slice(&xcr0.to_le_bytes());
     }
 
-    fn sealing_root(&self, guest_svn: u32, tcb: u64) -> Option<[u8; 32]> {
+    fn sealing_root(&self, guest_svn: u32, tcb: u64) -> Option<HmacKey> {
         self.world.psp_requests.fetch_add(1, SeqCst);
         let hash = Sha256::new_with_prefix((*self.world.psp.lock().unwrap())?);
         let hash = hash.chain_update(guest_svn.to_le_bytes()).chain_update(tcb.to_le_bytes());
-        Some(hash.finalize().into())
+        Some(HmacKey::new(&hash.finalize().into()))
     }
 }

@@ -8,7 +8,6 @@ use nsgx_abi::sgx::attribute::{INIT, KSS, MODE64BIT};
 use nsgx_abi::sgx::secinfo::{self, MODIFIED, PAGE_TYPE, PT_REG, PT_TCS, PT_TRIM, R, RWX, W};
 use nsgx_abi::sgx::{ReportBody, Secs, SigStruct, Tcs, error, tcs_flag};
 use nsgx_crypto::Sha256;
-use sha2::Digest;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Contents, GP, Outcome, PF, Status, is_backed};
@@ -110,7 +109,7 @@ impl Machine {
         let secs = self.operand(op.secs)?;
         let sig: SigStruct = platform.copy_in(op.data)?;
         require(signature::is_well_formed(&sig), Status(error::INVALID_SIG_STRUCT))?;
-        require(signature::verifies(&sig), Status(error::INVALID_SIGNATURE))?;
+        require(signature::verifies(self.features, &sig), Status(error::INVALID_SIGNATURE))?;
         let _lock = secs.lock();
         let enclave = secs.as_enclave().ok_or(PF)?;
         let identity = enclave.identity(platform);
@@ -118,7 +117,7 @@ impl Machine {
         let family_allowed = attributes.flags & KSS != 0 || is_zero(&sig.isv_family_id);
         require(family_allowed, Status(error::INVALID_SIG_STRUCT))?;
         require(attributes.flags & INIT == 0, GP)?;
-        let mrenclave = enclave.measurement(platform, |hash| hash.finish(self.features));
+        let mrenclave = enclave.measurement(platform, |hash| hash.finish(self.features, &[]));
         require(sig.enclave_hash == mrenclave, Status(error::INVALID_MEASUREMENT))?;
         let as_signed = (attributes.flags ^ sig.attributes.flags) & sig.attribute_mask.flags == 0
             && (attributes.xfrm ^ sig.attributes.xfrm) & sig.attribute_mask.xfrm == 0
@@ -127,7 +126,7 @@ impl Machine {
 
         let identity = ReportBody {
             mrenclave,
-            mrsigner: sha2::Sha256::digest(sig.modulus).into(),
+            mrsigner: Sha256::EMPTY.finish(self.features, &sig.modulus),
             isv_prod_id: sig.isv_prod_id,
             isv_svn: sig.isv_svn,
             isv_family_id: sig.isv_family_id,

@@ -94,6 +94,39 @@ rules! { altered;
     };
 }
 
+/// Signs under a modulus of 2^3060, and then changes the signature, Q1 or Q2. That leaves room for
+/// numbers that are too large, and lets a wrong quotient change only the upper half of a product.
+fn unreduced(change: impl FnOnce(&BigUint, &mut [BigUint; 3])) -> u32 {
+    altered(|sig| {
+        // Only an odd number is sure to have a cube root.
+        while signed_hash(sig)[31] & 1 == 0 {
+            sig.date += 1;
+        }
+        let message = BigUint::from_bytes_be(&padded(&signed_hash(sig)));
+        let modulus = BigUint::from(1u8) << 3060;
+        let root = message.modpow(&((2u8 * &modulus + 1u8) / 3u8), &modulus);
+        attach(sig, &modulus, &root);
+        let mut numbers = [sig.signature, sig.q1, sig.q2].map(|it| BigUint::from_bytes_le(&it));
+        change(&modulus, &mut numbers);
+        [sig.signature, sig.q1, sig.q2] = numbers.each_ref().map(little_endian);
+    })
+}
+
+rules! { unreduced;
+    einit_takes_an_even_modulus: OK, |_, _| ();
+    einit_refuses_a_remainder_with_an_upper_half: INVALID_SIGNATURE, |_, [_, q1, _]| *q1 -= 1u32 << 12;
+    einit_refuses_a_negative_remainder: INVALID_SIGNATURE, |_, [_, _, q2]| *q2 += 1u32 << 12;
+    einit_refuses_a_remainder_above_the_modulus: INVALID_SIGNATURE, |_, [signature, q1, q2]| {
+        *q1 -= 1u8;
+        *q2 += &*signature;
+    };
+    einit_refuses_a_signature_above_the_modulus: INVALID_SIGNATURE, |modulus, [signature, q1, q2]| {
+        *signature += modulus;
+        *q1 = signature.pow(2) / modulus;
+        *q2 = signature.pow(2) % modulus * &*signature / modulus;
+    };
+}
+
 /// `openssl genrsa -3 3072` made the key, and `openssl dgst -sha256 -sign` the signature.
 #[test]
 fn einit_takes_a_signature_by_openssl() {
