@@ -47,6 +47,7 @@
  * @slot:	its index in the version arrays and in the backing file
  * @type:	an enum sgx_page_type
  * @max_prot:	the VM_ACCESS_FLAGS that a mapping of it may have
+ * @ahead:	it was added before anyone asked, and may yet be taken back
  */
 struct nsgx_page {
 	struct list_head age;
@@ -58,6 +59,23 @@ struct nsgx_page {
 	u32 slot;
 	u8 type;
 	u8 max_prot;
+	bool ahead;
+};
+
+/**
+ * struct nsgx_growth - how an enclave has been growing
+ * @last:	the page that EAUG added last
+ * @step:	how far that is from the one before
+ * @run:	how many have come in order, up to a limit
+ * @start:	the start of the range that has all pages which are ahead
+ * @end:	its end, or zero if there are none
+ */
+struct nsgx_growth {
+	unsigned long last;
+	long step;
+	unsigned int run;
+	unsigned long start;
+	unsigned long end;
 };
 
 enum nsgx_encl_flag {
@@ -84,6 +102,7 @@ enum nsgx_encl_flag {
  * @lock:	protects the fields below, and the pages
  * @clock:	counts the times that a page became resident
  * @pages:	struct nsgx_page by linear page number
+ * @growth:	its last EAUGs
  * @slots:	the slots in use
  * @arrays:	the EPC pages of its version arrays, as values
  * @staged:	pages whose EADD has yet to be sent
@@ -104,6 +123,7 @@ struct nsgx_encl {
 	struct mutex lock;	/* see above */
 	u64 clock;
 	struct xarray pages;
+	struct nsgx_growth growth;
 	struct ida slots;
 	struct xarray arrays;
 	struct list_head staged;
@@ -171,13 +191,20 @@ int nsgx_encl_create(struct nsgx_encl *encl, const struct sgx_secs *secs);
 int nsgx_encl_add(struct nsgx_encl *encl, unsigned long addr, struct page *source,
 		  u64 flags, bool measure);
 int nsgx_encl_submit(struct nsgx_encl *encl);
-int nsgx_encl_augment(struct nsgx_encl *encl, unsigned long addr);
+struct nsgx_page *nsgx_page_new(struct nsgx_encl *encl, unsigned long addr, u64 flags);
 void nsgx_page_delete(struct nsgx_page *page);
+
+/* grow.c */
+int nsgx_encl_augment(struct nsgx_encl *encl, unsigned long addr);
+bool nsgx_encl_grow_ahead(struct nsgx_encl *encl, const struct vm_area_struct *vma,
+			  unsigned long addr);
+void nsgx_encl_settle(struct nsgx_encl *encl);
 
 /* paging.c */
 void nsgx_page_arrived(struct nsgx_page *page);
 void nsgx_page_forget(struct nsgx_page *page);
 int nsgx_page_load(struct nsgx_page *page);
+bool nsgx_memory_is_short(long swap);
 bool nsgx_retry(struct nsgx_encl *encl, int *err, bool growing);
 
 /* ioctl.c */
@@ -194,6 +221,10 @@ long nsgx_ioctl_remove(struct nsgx_encl *encl, void __user *arg);
 int nsgx_encl_mmap(struct file *file, struct vm_area_struct *vma);
 struct nsgx_encl *nsgx_vma_encl(const struct vm_area_struct *vma);
 int nsgx_vma_supply(struct vm_area_struct *vma, unsigned long addr, u64 *since);
+void nsgx_vma_grow_ahead(struct vm_area_struct *vma, unsigned long addr);
+
+/* prefault.c */
+void nsgx_prefault(unsigned long addr, bool write);
 
 /* space.c */
 void nsgx_space_unmapped(struct nsgx_encl *encl, struct vm_area_struct *vma);

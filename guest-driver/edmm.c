@@ -6,11 +6,11 @@
 
 #include "driver.h"
 
-#define RUN_PAGES	64
+#define RUN_PAGES	128
 
 /**
  * struct change - one leaf, for a range of pages
- * @leaf:	EMODPR, EMODT or EREMOVE
+ * @leaf:	EMODPR, EMODT or DISCARD
  * @flags:	its SECINFO.FLAGS
  * @check:	returns the errno for a resident page that it must not be given
  * @count:	out: how many bytes were changed
@@ -26,7 +26,7 @@ struct change {
 
 static void record(const struct change *change, struct nsgx_page *page)
 {
-	if (change->leaf == NSGX_LEAF_EREMOVE) {
+	if (change->leaf == NSGX_LEAF_DISCARD) {
 		nsgx_page_delete(page);
 	} else if (change->leaf == NSGX_LEAF_EMODT) {
 		page->type = change->flags >> 8;
@@ -45,14 +45,17 @@ static int apply(struct nsgx_encl *encl, struct change *change, struct nsgx_page
 	for (i = 0; i < count; i++)
 		nsgx_batch_add(batch, change->leaf, pages[i]->epc)->flags = change->flags;
 	/* The second ETRACK succeeds when the first is complete, as EACCEPT needs. */
-	for (i = 0; i < 2 && change->leaf != NSGX_LEAF_EREMOVE; i++)
+	for (i = 0; i < 2 && change->leaf != NSGX_LEAF_DISCARD; i++)
 		nsgx_batch_add(batch, NSGX_LEAF_ETRACK, 0)->secs = encl->secs;
 
 	done = nsgx_batch_run(batch, 0);
 	if (done < batch->count)
 		err = -EFAULT;
 	if (done < count) {
-		if (!(batch->ops[done].status & NSGX_FAULT))
+		/* Linux's errno for a trimmed page that the enclave has not accepted. */
+		if (change->leaf == NSGX_LEAF_DISCARD)
+			err = -EPERM;
+		else if (!(batch->ops[done].status & NSGX_FAULT))
 			change->result = batch->ops[done].status;
 		nsgx_batch_run(batch, count);
 	}
@@ -92,6 +95,7 @@ static int change_range(struct nsgx_encl *encl, struct change *change, u64 offse
 	while (!err && change->count < length) {
 		guard(mutex)(&encl->lock);
 
+		nsgx_encl_settle(encl);
 		err = change_run(encl, change, start + change->count, start + length);
 		nsgx_retry(encl, &err, false);
 	}
@@ -161,25 +165,15 @@ long nsgx_ioctl_retype(struct nsgx_encl *encl, void __user *arg)
 	return copy_to_user(arg, &params, sizeof(params)) ? -EFAULT : err;
 }
 
-/*
- * Only a trimmed page that the enclave has accepted may go. EMODPR tells which
- * those are and changes nothing: it faults on them, and returns an error code
- * for one that is still MODIFIED.
- */
+/* Only a trimmed page that the enclave has accepted may go. The monitor knows which those are. */
 static int check_remove(const struct change *change, const struct nsgx_page *page)
 {
-	struct nsgx_op probe = {
-		.leaf = NSGX_LEAF_EMODPR, .page = page->epc, .flags = SGX_SECINFO_PERMISSION_MASK,
-	};
-
-	if (page->type != SGX_PAGE_TYPE_TRIM)
-		return -EPERM;
-	return nsgx_encls(&probe) == (NSGX_FAULT | X86_TRAP_PF) ? 0 : -EPERM;
+	return page->type == SGX_PAGE_TYPE_TRIM ? 0 : -EPERM;
 }
 
 long nsgx_ioctl_remove(struct nsgx_encl *encl, void __user *arg)
 {
-	struct change change = { .leaf = NSGX_LEAF_EREMOVE, .check = check_remove };
+	struct change change = { .leaf = NSGX_LEAF_DISCARD, .check = check_remove };
 	struct sgx_enclave_remove_pages params;
 	int err = read_params(encl, &params, arg, sizeof(params));
 

@@ -94,7 +94,7 @@ static int provide_array(struct nsgx_encl *encl, unsigned long index)
 }
 
 /* Sets aside all that a new page needs. -EBUSY if the address has a page. */
-static struct nsgx_page *page_new(struct nsgx_encl *encl, unsigned long addr, u64 flags)
+struct nsgx_page *nsgx_page_new(struct nsgx_encl *encl, unsigned long addr, u64 flags)
 {
 	struct nsgx_page *page = kzalloc(sizeof(*page), NSGX_GFP);
 	int slot, err;
@@ -219,7 +219,7 @@ int nsgx_encl_add(struct nsgx_encl *encl, unsigned long addr, struct page *sourc
 	if (test_bit(NSGX_BROKEN, &encl->flags))
 		return -EIO;
 	do {
-		page = page_new(encl, addr, flags);
+		page = nsgx_page_new(encl, addr, flags);
 		err = PTR_ERR_OR_ZERO(page);
 	} while (nsgx_retry(encl, &err, true));
 	if (err)
@@ -233,28 +233,6 @@ int nsgx_encl_add(struct nsgx_encl *encl, unsigned long addr, struct page *sourc
 	nsgx_page_arrived(page);
 	if (++encl->nr_staged == NSGX_MAX_OPS || page->type == SGX_PAGE_TYPE_TCS)
 		return submit(encl, true);
-	return 0;
-}
-
-/* EAUG, with the lock. */
-int nsgx_encl_augment(struct nsgx_encl *encl, unsigned long addr)
-{
-	struct nsgx_op op = { .leaf = NSGX_LEAF_EAUG, .secs = encl->secs, .address = addr };
-	struct nsgx_page *page;
-
-	if (!test_bit(NSGX_INITIALIZED, &encl->flags) || !nsgx_in_elrange(encl, addr))
-		return -EFAULT;
-	/* The enclave chooses the page's rights later, so a mapping may have any. */
-	page = page_new(encl, addr, SGX_SECINFO_REG | SGX_SECINFO_PERMISSION_MASK);
-	if (IS_ERR(page))
-		return PTR_ERR(page);
-	op.page = page->epc;
-	if (nsgx_encls(&op)) {
-		nsgx_page_delete(page);
-		return -EIO;
-	}
-	nsgx_page_arrived(page);
-	nsgx_count(pages_augmented, 1);
 	return 0;
 }
 

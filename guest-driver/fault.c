@@ -5,16 +5,11 @@
  */
 #include <linux/pagemap.h>
 #include <linux/sched/signal.h>
-#include <linux/userfaultfd_k.h>
 #include <asm/debugreg.h>
 #include <asm/trap_pf.h>
 #include <asm/vdso.h>
 
 #include "driver.h"
-
-/* A fault just past this many present pages brings in the next FAULT_AHEAD too. */
-#define FAULT_RUN	8
-#define FAULT_AHEAD	16
 
 /* Linux keeps this layout to itself. */
 struct vdso_extable_entry {
@@ -142,43 +137,6 @@ static struct vm_area_struct *lock_vma(unsigned long addr)
 	return NULL;
 }
 
-static bool follows_a_run(unsigned long addr, bool write)
-{
-	struct page *run[FAULT_RUN];
-	int found = get_user_pages_fast_only(addr - FAULT_RUN * PAGE_SIZE, FAULT_RUN,
-					     write ? FOLL_WRITE : 0, run);
-
-	for (int i = 0; i < found; i++)
-		put_page(run[i]);
-	return found == FAULT_RUN;
-}
-
-/*
- * Each fault costs a round trip, which is dearer than a few pages that are never
- * used. Only plain anonymous memory can be faulted in early without anyone seeing.
- */
-static void fault_ahead(unsigned long addr, unsigned long error_code)
-{
-	bool write = error_code & X86_PF_WRITE;
-	struct vm_area_struct *vma;
-
-	if (!follows_a_run(addr, write) || !mmap_read_trylock(current->mm))
-		return;
-	vma = vma_lookup(current->mm, addr);
-	if (vma && vma_is_anonymous(vma) && !userfaultfd_armed(vma) &&
-	    vma_permits(vma, error_code)) {
-		unsigned long end = min(vma->vm_end, addr + (1 + FAULT_AHEAD) * PAGE_SIZE);
-
-		/* With these flags the lock is never dropped. */
-		while ((addr += PAGE_SIZE) < end) {
-			if (handle_mm_fault(vma, addr, write ? FAULT_FLAG_WRITE : 0, NULL) &
-			    VM_FAULT_ERROR)
-				break;
-		}
-	}
-	mmap_read_unlock(current->mm);
-}
-
 /* A fault in the application's page table. Returns whether to try the access again. */
 bool nsgx_page_fault(struct nsgx_user *user, unsigned long addr, unsigned long error_code)
 {
@@ -206,7 +164,7 @@ bool nsgx_page_fault(struct nsgx_user *user, unsigned long addr, unsigned long e
 	} while (fault & VM_FAULT_RETRY && !signal_pending(current));
 
 	if (!(fault & (VM_FAULT_ERROR | VM_FAULT_RETRY)))
-		fault_ahead(addr & PAGE_MASK, error_code);
+		nsgx_prefault(addr & PAGE_MASK, error_code & X86_PF_WRITE);
 	/* The allocator has called the OOM killer, and Linux too would try again. */
 	if (!(fault & VM_FAULT_ERROR) || fault & VM_FAULT_OOM)
 		return true;
@@ -238,8 +196,10 @@ bool nsgx_epcm_fault(struct nsgx_user *user, unsigned long addr, unsigned long e
 	if (encl && nsgx_in_elrange(encl, addr)) {
 		mmap_read_lock(current->mm);
 		vma = vma_lookup(current->mm, addr);
-		if (nsgx_vma_encl(vma) == encl)
+		if (nsgx_vma_encl(vma) == encl) {
 			err = nsgx_vma_supply(vma, addr, &since);
+			nsgx_vma_grow_ahead(vma, addr & PAGE_MASK);
+		}
 		mmap_read_unlock(current->mm);
 		/* It was unmapped meanwhile. */
 		if (!vma)

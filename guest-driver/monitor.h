@@ -52,6 +52,7 @@ struct nsgx_info {
 #define NSGX_LEAF_EMODT		0x0f
 #define NSGX_LEAF_LEND		0x100
 #define NSGX_LEAF_RECLAIM	0x101
+#define NSGX_LEAF_DISCARD	0x102
 
 #define NSGX_FAULT		0x40000000
 

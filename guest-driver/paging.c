@@ -234,6 +234,7 @@ static int evict(void)
 	for (i = 0; i < nr_owners; i++) {
 		mutex_lock_nest_lock(&owners[i]->lock, &room_lock);
 		nsgx_encl_submit(owners[i]);
+		nsgx_encl_settle(owners[i]);
 	}
 	err = evict_from_owners();
 	for (i = 0; i < nr_owners; i++)
@@ -247,7 +248,7 @@ static int evict(void)
  * The OOM killer can't see whose pages are lent or evicted, and would kill
  * others for them. So an enclave fails before Linux runs out.
  */
-static bool memory_is_short(long swap)
+bool nsgx_memory_is_short(long swap)
 {
 	return si_mem_available() + swap < totalram_pages() / RESERVE_PART;
 }
@@ -260,9 +261,9 @@ static int make_room(bool growing)
 		return -EINTR;
 	if (!nsgx_epc_available()) {
 		/* An evicted page can be swapped, and a lent one can't. */
-		if (growing && memory_is_short(get_nr_swap_pages()))
+		if (growing && nsgx_memory_is_short(get_nr_swap_pages()))
 			err = -ENOMEM;
-		else if (memory_is_short(0) || !nsgx_epc_grow())
+		else if (nsgx_memory_is_short(0) || !nsgx_epc_grow())
 			err = evict();
 	}
 	mutex_unlock(&room_lock);

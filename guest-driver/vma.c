@@ -50,7 +50,13 @@ static struct nsgx_page *get_resident(struct vm_area_struct *vma, unsigned long 
 		else
 			err = augment ? nsgx_encl_augment(encl, addr & PAGE_MASK) : -EFAULT;
 	} while (nsgx_retry(encl, &err, !page));
-	return err ? ERR_PTR(err) : nsgx_page_at(encl, addr);
+	if (err)
+		return ERR_PTR(err);
+	page = nsgx_page_at(encl, addr);
+	/* It would have been added now. */
+	if (augment)
+		page->ahead = false;
+	return page;
 }
 
 /* Sees to it that the EPC has a page for @addr, and tells since when it has. */
@@ -67,15 +73,39 @@ int nsgx_vma_supply(struct vm_area_struct *vma, unsigned long addr, u64 *since)
 	return 0;
 }
 
+/* Gives each page of the range a PTE. */
+static vm_fault_t map_range(struct vm_area_struct *vma, unsigned long start, unsigned long end)
+{
+	struct nsgx_encl *encl = vma->vm_private_data;
+	unsigned long pfn = page_to_pfn(encl->dummy);
+	struct nsgx_page *page;
+	unsigned long index;
+
+	xa_for_each_range(&encl->pages, index, page, PFN_DOWN(start), PFN_DOWN(end - 1)) {
+		if (allows(page, vma->vm_flags) &&
+		    vmf_insert_pfn(vma, page->addr, pfn) != VM_FAULT_NOPAGE)
+			return VM_FAULT_SIGBUS;
+	}
+	return VM_FAULT_NOPAGE;
+}
+
+/* After a fault at the page @addr by a thread that was inside. */
+void nsgx_vma_grow_ahead(struct vm_area_struct *vma, unsigned long addr)
+{
+	struct nsgx_encl *encl = vma->vm_private_data;
+
+	guard(mutex)(&encl->lock);
+	if (nsgx_encl_grow_ahead(encl, vma, addr))
+		map_range(vma, encl->growth.start, encl->growth.end);
+}
+
 static vm_fault_t vma_fault(struct vm_fault *vmf)
 {
 	struct vm_area_struct *vma = vmf->vma;
 	struct nsgx_encl *encl = vma->vm_private_data;
-	unsigned long pfn = page_to_pfn(encl->dummy);
 	unsigned long start = ALIGN_DOWN(vmf->address, FAULT_AROUND);
 	unsigned long end = min(start + FAULT_AROUND, vma->vm_end);
 	struct nsgx_page *page;
-	unsigned long index;
 
 	guard(mutex)(&encl->lock);
 	page = nsgx_page_at(encl, vmf->address);
@@ -89,14 +119,7 @@ static vm_fault_t vma_fault(struct vm_fault *vmf)
 
 	page = get_resident(vma, vmf->address, true);
 	/* Even for a task that is being killed: a system call would retry its copy for ever. */
-	if (IS_ERR(page))
-		return VM_FAULT_SIGBUS;
-	xa_for_each_range(&encl->pages, index, page, PFN_DOWN(start), PFN_DOWN(end - 1)) {
-		if (allows(page, vma->vm_flags) &&
-		    vmf_insert_pfn(vma, page->addr, pfn) != VM_FAULT_NOPAGE)
-			return VM_FAULT_SIGBUS;
-	}
-	return VM_FAULT_NOPAGE;
+	return IS_ERR(page) ? VM_FAULT_SIGBUS : map_range(vma, start, end);
 }
 
 static int vma_mprotect(struct vm_area_struct *vma, unsigned long start, unsigned long end,

@@ -104,6 +104,9 @@ pub mod leaf {
     pub const LEND: u32 = 0x100;
     /// Gives the lent and unused `page` back to the guest, zeroed. Returns its address in `data`.
     pub const RECLAIM: u32 = 0x101;
+    /// Removes `page` if its enclave has no use of it: it is PENDING, or trimmed. Threads may be
+    /// inside. `value` returns whether it did. A MODIFIED page is SGX_PAGE_NOT_MODIFIABLE.
+    pub const DISCARD: u32 = 0x102;
 }
 
 /// In [`Op::status`]: the leaf faulted, and the low bits are the vector. A guest address that the

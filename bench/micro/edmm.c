@@ -7,6 +7,18 @@ static void prepare_tcs(struct enclave *enclave, char *page)
 	CALL(enclave, OP_WRITE, page + 24, 1UL << 32);
 }
 
+/* Growing by a page that has no neighbour, less the call that asks for it. */
+static struct reading grow_apart(struct enclave *enclave, char *area)
+{
+	struct reading with = DEAREST, without = DEAREST;
+
+	for (int i = 0; i < SIZED(64, 2); i++) {
+		keep_least(&with, COST(grow(enclave, area + 2 * i * PAGE, 1)));
+		keep_least(&without, COST(grow(enclave, area, 0)));
+	}
+	return beyond(with, without);
+}
+
 void bench_edmm(void)
 {
 	const size_t pages = SIZED(PAGES(4), 8);
@@ -16,6 +28,7 @@ void bench_edmm(void)
 
 	report_cost(COST(grow(enclave, area, pages)), pages, "edmm.grow");
 	CALL(enclave, OP_FILL, area, pages, 1);
+	report_cost(grow_apart(enclave, enclave->base + enclave->size / 4 * 3), 1, "edmm.grow_apart");
 
 	report_cost(COST(restrict_to_reading(enclave, area, pages);
 			 accept_pages(enclave, area, pages, SECINFO_REG | SECINFO_R | SECINFO_PR)),

@@ -22,9 +22,9 @@ CHECK(dynamic, trimmed_pages_are_freed_and_come_back_zeroed)
 	long used = counter("epc_valid_pages");
 
 	EQUAL(CALL(enclave, OP_ACCEPT, area, 200, NEW_PAGE), 0);
-	EQUAL(counter("epc_valid_pages"), used + 200);
 	CALL(enclave, OP_FILL, area, 200, 1);
 	REQUIRE(!trim(enclave, area, 200, &params));
+	EQUAL(counter("epc_valid_pages"), used + 200);
 
 	/* Removal stops at the first page that the enclave has not given up. */
 	EQUAL(CALL(enclave, OP_ACCEPT, area, 150, SECINFO_TRIM | SECINFO_MODIFIED), 0);
@@ -52,6 +52,90 @@ CHECK(dynamic, ioctl_reports_the_leafs_error_and_its_progress)
 	EQUAL(params.result, 0);
 	REFUSED(trim(enclave, enclave->heap, 1, &params), EINVAL);
 	REFUSED(trim(enclave, enclave->base + enclave->size, 1, &params), EINVAL);
+}
+
+/* Accepts pages one by one, up or down, and returns how many faults that took. */
+static long faults_to_grow(struct enclave *enclave, char *first, long step, long pages)
+{
+	long before = counter("aex_page_fault");
+
+	for (long i = 0; i < pages; i++)
+		EQUAL(CALL(enclave, OP_ACCEPT, first + i * step, 1, NEW_PAGE), 0);
+	return counter("aex_page_fault") - before;
+}
+
+CHECK(dynamic, only_growth_in_order_is_ahead_of_its_faults)
+{
+	struct enclave *enclave = load((struct options){ .size = 8 * MIB });
+	struct sgx_enclave_modify_types params;
+	char *area = enclave->spare;
+	struct sgx_enclave_remove_pages removal = { area - enclave->base, 200 * PAGE, 0 };
+	long used = counter("epc_valid_pages");
+
+	for (int i = 0; i < 10; i++)
+		faults_to_grow(enclave, area + (1000 + 10 * i) * PAGE, PAGE, 7);
+	EQUAL(counter("epc_valid_pages"), used + 70);
+
+	COMPARE(faults_to_grow(enclave, area + 500 * PAGE, -PAGE, 100), <, 20);
+	COMPARE(faults_to_grow(enclave, area, PAGE, 200), <, 20);
+	COMPARE(counter("epc_valid_pages"), <=, used + 370 + 64);
+
+	/* Removed pages keep their PTEs, so their faults come another way. */
+	REQUIRE(!trim(enclave, area, 200, &params));
+	EQUAL(CALL(enclave, OP_ACCEPT, area, 200, SECINFO_TRIM | SECINFO_MODIFIED), 0);
+	REQUIRE(!ioctl(enclave->fd, SGX_IOC_ENCLAVE_REMOVE_PAGES, &removal));
+	EQUAL(counter("epc_valid_pages"), used + 170);
+	COMPARE(faults_to_grow(enclave, area, PAGE, 200), <, 20);
+}
+
+CHECK(dynamic, pages_that_are_added_ahead_behave_as_absent_ones)
+{
+	struct enclave *enclave = load((struct options){ .size = MIB });
+	char *next = enclave->spare + 10 * PAGE;
+	struct sgx_enclave_remove_pages removal = { next - enclave->base, PAGE, 0 };
+	struct sgx_enclave_modify_types params;
+	long used = counter("epc_valid_pages");
+
+	faults_to_grow(enclave, enclave->spare, PAGE, 10);
+	COMPARE(counter("epc_valid_pages"), >, used + 13);
+	/* A touch would have added this one, so it stays. */
+	FAULTS(TRY(enclave, 0, OP_WRITE, next + PAGE, 1), VECTOR_PF, 0x8007, next + PAGE);
+	REQUIRE(!mprotect(next + 2 * PAGE, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC));
+
+	REFUSED(ioctl(enclave->fd, SGX_IOC_ENCLAVE_REMOVE_PAGES, &removal), EFAULT);
+	EQUAL(counter("epc_valid_pages"), used + 11);
+	REFUSED(trim(enclave, next - PAGE, 2, &params), EFAULT);
+	EQUAL(params.count, PAGE);
+	EQUAL(params.result, 0);
+	REFUSED(trim(enclave, next + PAGE, 1, &params), EFAULT);
+	EQUAL(params.result, PAGE_NOT_MODIFIABLE);
+
+	EQUAL(CALL(enclave, OP_ACCEPT, next, 3, NEW_PAGE), 0);
+	EQUAL(CALL(enclave, OP_READ, next), 0);
+}
+
+CHECK(dynamic, growth_ahead_stays_in_the_mapping)
+{
+	struct enclave *enclave = load((struct options){ .size = MIB });
+	char *guard = enclave->spare + 12 * PAGE;
+	long used = counter("epc_valid_pages");
+
+	REQUIRE(!mprotect(guard, PAGE, PROT_NONE));
+	faults_to_grow(enclave, enclave->spare, PAGE, 10);
+	EQUAL(counter("epc_valid_pages"), used + 12);
+	FAULTS(TRY(enclave, 0, OP_READ, guard), VECTOR_PF, 4, guard);
+}
+
+CHECK(dynamic, an_enclave_grows_in_order_past_the_size_of_the_epc)
+{
+	const long pages = 1500;
+	struct enclave *enclave = load((struct options){ .size = 8 * MIB });
+
+	for (char *at = enclave->spare; at < enclave->spare + pages * PAGE; at += 100 * PAGE) {
+		EQUAL(CALL(enclave, OP_ACCEPT, at, 100, NEW_PAGE), 0);
+		CALL(enclave, OP_FILL, at, 100, 1);
+	}
+	EQUAL(CALL(enclave, OP_VERIFY, enclave->spare, pages, 1), 0);
 }
 
 CHECK(dynamic, eacceptcopy_loads_code)

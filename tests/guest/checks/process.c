@@ -175,6 +175,56 @@ CHECK(process, only_a_run_of_fresh_pages_is_faulted_in_ahead)
 	unload(enclave);
 }
 
+/* Has the enclave touch every `stride`th page in a scattered order. Returns its faults. */
+static long scatter(struct enclave *enclave, enum op op, char *start, size_t pages, size_t stride)
+{
+	long before = counter("aex_page_fault");
+
+	for (size_t i = 0; i < pages; i++) {
+		size_t page = i * 157 % pages;
+
+		if (page % stride == 0)
+			CALL(enclave, op, start + page * PAGE, page);
+	}
+	return counter("aex_page_fault") - before;
+}
+
+/* Those that are memory of this process's own, as the page of zeros is not. */
+static size_t exclusive_pages(void *start, size_t count)
+{
+	int fd = open("/proc/self/pagemap", O_RDONLY);
+	size_t found = 0;
+	u64 entries[count];
+
+	EQUAL(pread(fd, entries, sizeof(entries), (u64)start / PAGE * 8), sizeof(entries));
+	while (count--)
+		found += entries[count] >> 56 & 1;
+	close(fd);
+	return found;
+}
+
+CHECK(process, only_dense_scattered_use_has_its_gaps_filled)
+{
+	enum { PAGES = 512 };
+	struct enclave *enclave = load((struct options){});
+	char *sparse = map_pages(3 * PAGES, MAP_PRIVATE);
+	char *dense = sparse + PAGES * PAGE, *read = dense + PAGES * PAGE;
+
+	REQUIRE(!madvise(sparse, 3 * PAGES * PAGE, MADV_NOHUGEPAGE));
+	/* Pages that are never touched keep the three out of each other's blocks. */
+	scatter(enclave, OP_WRITE, sparse, PAGES - 64, 5);
+	EQUAL(resident_pages(sparse, PAGES), (PAGES - 64 + 4) / 5);
+
+	COMPARE(scatter(enclave, OP_WRITE, dense, PAGES - 64, 1), <, PAGES / 2);
+	for (size_t page = 0; page < PAGES - 64; page++)
+		EQUAL(*(u64 *)(dense + page * PAGE), page);
+
+	COMPARE(scatter(enclave, OP_READ, read, PAGES - 64, 1), <, PAGES / 2);
+	EQUAL(exclusive_pages(read, PAGES), 0);
+	COMPARE(exclusive_pages(dense, PAGES), >=, PAGES - 64);
+	unload(enclave);
+}
+
 CHECK(process, enclave_grows_the_applications_stack)
 {
 	struct enclave *enclave = load((struct options){});

@@ -122,9 +122,10 @@ impl Actor {
         let (secs, address) = (enclave.secs, self.focus.1);
         let rare = self.pick(&[ECREATE, EADD, EEXTEND, EINIT, EPA, EDBGRD, EDBGWR, EMODT, EMODT]);
         let elastic = self.pick(&[LEND, RECLAIM]);
+        let removal = self.pick(&[EREMOVE, EREMOVE, DISCARD]);
         let load = self.pick(&[ELDU, ELDU, ELDB]);
         let leaf = self.pick(&[
-            rare, elastic, load, load, EAUG, EBLOCK, ETRACK, ETRACK, EWB, EWB, EMODPR, EREMOVE,
+            rare, elastic, load, load, EAUG, EBLOCK, ETRACK, ETRACK, EWB, EWB, EMODPR, removal,
         ]);
         let leaf = self.sequel.pop().unwrap_or(leaf);
         match leaf {

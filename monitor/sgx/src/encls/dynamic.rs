@@ -1,4 +1,4 @@
-//! The privileged half of SGX2: EAUG, EMODPR and EMODT.
+//! The privileged half of SGX2: EAUG, EMODPR and EMODT. And DISCARD, which Intel does not have.
 
 use nsgx_abi::PAGE;
 use nsgx_abi::call::Op;
@@ -54,6 +54,20 @@ impl Machine {
         require(enclave.shape(platform).has(INIT), GP)?;
 
         restrict(platform, enclave, page, (page.flags() & (VALID | BLOCKED)) | new_type | MODIFIED);
+        Ok(())
+    }
+
+    /// No thread can reach a page before its EACCEPT, or after that of its trimming.
+    pub(super) fn discard(&self, op: &mut Op) -> Outcome {
+        let page = self.operand(op.page)?;
+        let (_locks, owner) = self.lock_with_owner(page, page)?;
+        require(owner.is_some(), PF)?;
+        require(!page.has(MODIFIED), Status(error::PAGE_NOT_MODIFIABLE))?;
+
+        op.value = (page.has(PENDING) || page.is(PT_TRIM)).into();
+        if op.value != 0 {
+            self.epcm.remove(page);
+        }
         Ok(())
     }
 }

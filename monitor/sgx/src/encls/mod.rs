@@ -52,6 +52,7 @@ impl Machine {
             leaf::EMODT => self.emodt(platform, op),
             leaf::LEND => self.lend(platform, op),
             leaf::RECLAIM => self.reclaim(platform, op),
+            leaf::DISCARD => self.discard(op),
             _ => Err(GP),
         };
         op.status = outcome.err().map_or(0, |status| status.0);

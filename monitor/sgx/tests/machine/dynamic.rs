@@ -1,5 +1,5 @@
-//! SGX2: EAUG, EMODPR, EMODT, EACCEPT, EACCEPTCOPY and EMODPE. `operands.rs` has the checks of
-//! their memory operands.
+//! SGX2: EAUG, EMODPR, EMODT, EACCEPT, EACCEPTCOPY and EMODPE, with DISCARD. `operands.rs` has the
+//! checks of their memory operands.
 
 use crate::model::error::*;
 use crate::model::*;
@@ -249,4 +249,40 @@ fn emodpe_takes_effect_without_an_exit() {
     cpu.access(READ, READ_ONLY).unwrap();
     cpu.with_secinfo(enclu::EMODPE, W, READ_ONLY, 0).unwrap();
     assert_eq!(cpu.write(READ_ONLY, &1u8), Ok(()));
+}
+
+fn discard(change: impl FnOnce(&Enclave, &mut Op)) -> u32 {
+    check(|enclave| enclave.op(leaf::DISCARD, PENDING_PAGE, 0), change)
+}
+
+rules! { discard;
+    discard_refuses_page_outside_the_epc: PF, |_, op| op.page = NOT_EPC;
+    discard_refuses_unbacked_page: PF, |_, op| op.page = UNBACKED;
+    discard_refuses_invalid_page: PF, |it, op| op.page = it.world.free_page();
+    discard_refuses_a_secs: PF, |it, op| op.page = it.secs;
+    discard_refuses_a_version_array: PF, |it, op| op.page = it.world.version_array();
+    discard_refuses_a_trim_that_is_not_accepted: PAGE_NOT_MODIFIABLE, |it, op| op.page = it.page(TRIMMED_PAGE);
+}
+
+/// Whether DISCARD removes a page while a thread is inside, which has accepted it with these flags.
+fn discarded((address, accepted): (u64, Option<u64>)) -> bool {
+    let enclave = Enclave::launch();
+    let (world, mut cpu) = (&enclave.world, enclave.enter());
+    if let Some(flags) = accepted {
+        assert_eq!(cpu.eaccept(address, flags), Ok(0));
+    }
+    let before = world.machine.valid_pages();
+    let value = world.must(Op { value: 7, ..enclave.op(leaf::DISCARD, address, 0) }).value;
+    assert_eq!(u64::from(before - world.machine.valid_pages()), value);
+    assert_eq!(world.run(enclave.eaug(address)), if value == 1 { OK } else { GP });
+    value == 1
+}
+
+rules! { discarded;
+    discard_removes_a_pending_page: true, (PENDING_PAGE, None);
+    discard_removes_an_accepted_trim: true, (TRIMMED_PAGE, Some(PT_TRIM | MODIFIED));
+    discard_keeps_an_accepted_page: false, (PENDING_PAGE, Some(ADDED));
+    discard_keeps_a_regular_page: false, (HEAP, None);
+    discard_keeps_a_blocked_page: false, (BLOCKED_PAGE, None);
+    discard_keeps_a_tcs: false, (TCS_2, None);
 }

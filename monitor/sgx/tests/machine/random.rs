@@ -32,6 +32,7 @@ fn for_each_seed(usual: Range<u64>, play: impl Fn([Actor; CPUS])) {
     use leaf::*;
     let leaves = [
         ECREATE, EPA, EAUG, EMODPR, EMODT, EBLOCK, ETRACK, EWB, ELDU, ELDB, EREMOVE, LEND, RECLAIM,
+        DISCARD,
     ];
     let refusals = [
         (EWB, NOT_TRACKED),
