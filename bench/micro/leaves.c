@@ -2,6 +2,8 @@
  * The cost of each leaf. An ENCLS leaf's includes the ioctl or fault that issues it. evict.c has
  * the paging leaves, and calls.c has EENTER with EEXIT, and ERESUME with an AEX.
  */
+#include <cpuid.h>
+
 #include "micro.h"
 
 #define ROUNDS SIZED(64, 2)
@@ -147,7 +149,11 @@ static void dynamic_leaves(struct enclave *enclave)
 void bench_leaves(void)
 {
 	struct enclave *enclave;
+	unsigned int eax, ebx, ecx, edx;
 
+	/* The monitor sees the same, and some targets depend on it. */
+	__cpuid_count(7, 0, eax, ebx, ecx, edx);
+	report_number(!!(ebx & bit_SHA), "leaf.has_sha_ni");
 	control_leaves();
 	page_leaves();
 	enclave = load((struct options){ .size = MIB, .attributes = ATTRIBUTE_DEBUG });

@@ -14,7 +14,7 @@ enum Bound {
     AtLeast(f64),
 }
 
-const TARGETS: [(&str, Bound); 19] = [
+const TARGETS: [(&str, Bound); 20] = [
     ("call.fast.round_trips", One),
     ("call.trap.round_trips", One),
     ("call.fast.other_exits", AtMost(0.01)),
@@ -30,10 +30,20 @@ const TARGETS: [(&str, Bound); 19] = [
     ("hashjoin.ratio", AtMost(1.02)),
     ("sqlite.ratio", AtMost(1.05)),
     ("tls.ratio", AtMost(1.10)),
+    ("first_touch.unmapped_random.ratio", AtMost(3.0)),
     ("epc.elastic.utilisation", AtLeast(0.90)),
     ("run.true.ratio", AtMost(1.5)),
     ("verifier.full.speedup", AtLeast(2.0)),
     ("verifier.cached.speedup", AtLeast(2.0)),
+];
+
+/// The most modelled cycles for a leaf: without SHA-NI, and with it.
+const LEAVES: [(&str, [f64; 2]); 5] = [
+    ("leaf.ereport", [30_000.0, 15_000.0]),
+    ("leaf.egetkey", [24_000.0, 8_000.0]),
+    ("leaf.einit", [130_000.0, 100_000.0]),
+    ("edmm.grow", [26_000.0; 2]),
+    ("edmm.trim", [5_000.0; 2]),
 ];
 
 impl Bound {
@@ -57,13 +67,16 @@ impl Bound {
 /// For each piece of I/O, against a plain QEMU.
 const IO_RATIO: Bound = AtMost(1.25);
 
-fn all() -> impl Iterator<Item = (String, Bound)> {
+fn all(results: &Results) -> impl Iterator<Item = (String, Bound)> {
+    let sha_ni = usize::from(results.get("leaf.has_sha_ni") == Some(1.0));
+    let leaves =
+        LEAVES.map(|(name, most)| (format!("{name}.modelled_cycles"), AtMost(most[sha_ni])));
     let ratios = io::WORKS.map(|work| (format!("io.{}.ratio", work.name), IO_RATIO));
-    TARGETS.into_iter().map(|(name, bound)| (name.into(), bound)).chain(ratios)
+    TARGETS.into_iter().map(|(name, bound)| (name.into(), bound)).chain(leaves).chain(ratios)
 }
 
 fn can_be_read(name: &str, platform: Platform) -> bool {
-    let ends = [".other_exits", ".instructions", "run.true.ratio"];
+    let ends = [".other_exits", ".instructions", ".modelled_cycles", "run.true.ratio"];
     let needs_emulator = name.starts_with("io.") || ends.iter().any(|end| name.ends_with(end));
     platform == Platform::Emulator || !needs_emulator
 }
@@ -75,7 +88,7 @@ pub fn unread(
     platform: Platform,
     excused: Vec<&str>,
 ) -> impl Iterator<Item = String> {
-    let names = all().map(|(name, _)| name);
+    let names = all(results).map(|(name, _)| name);
     let names = names.filter(move |name| !excused.iter().any(|group| name.starts_with(group)));
     names.filter(move |name| can_be_read(name, platform) && results.get(name).is_none())
 }
@@ -92,7 +105,7 @@ pub fn rows(results: &Results, platform: Platform) -> Vec<[String; 4]> {
         };
         [format!("`{name}`"), result.map(full).unwrap_or_default(), bound.text(), verdict.into()]
     };
-    all().map(row).collect()
+    all(results).map(row).collect()
 }
 
 #[cfg(test)]
@@ -119,13 +132,21 @@ mod tests {
     }
 
     #[test]
+    fn a_leaf_must_be_cheaper_with_sha_ni() {
+        let name = "leaf.egetkey.modelled_cycles";
+        let of =
+            |has| verdict(&format!("{name} 9000, leaf.has_sha_ni {has}"), name, Platform::Emulator);
+        assert_eq!([0, 1].map(of), ["met", "**missed**"]);
+    }
+
+    #[test]
     fn an_absent_figure_is_never_met() {
         assert_eq!(verdict("a 1", "call.fast.instructions", Platform::Emulator), "not run");
         assert_eq!(verdict("a 1", "tls.ratio", Platform::Snp), "not run");
         assert!(verdict("a 1", "call.fast.instructions", Platform::Snp).contains("hardware"));
         let results = Results::of("tls.ratio 9");
-        assert_eq!(unread(&results, Platform::Emulator, vec![]).count(), all().count() - 1);
-        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 13);
+        assert_eq!(unread(&results, Platform::Emulator, vec![]).count(), all(&results).count() - 1);
+        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 14);
     }
 
     #[test]
