@@ -195,6 +195,9 @@ struct nsgx_page *nsgx_page_new(struct nsgx_encl *encl, unsigned long addr, u64 
 void nsgx_page_delete(struct nsgx_page *page);
 
 /* grow.c */
+extern bool nsgx_has_discard;
+
+void nsgx_grow_init(void);
 int nsgx_encl_augment(struct nsgx_encl *encl, unsigned long addr);
 bool nsgx_encl_grow_ahead(struct nsgx_encl *encl, const struct vm_area_struct *vma,
 			  unsigned long addr);

@@ -10,7 +10,7 @@
 
 /**
  * struct change - one leaf, for a range of pages
- * @leaf:	EMODPR, EMODT or DISCARD
+ * @leaf:	EMODPR, EMODT, DISCARD or EREMOVE
  * @flags:	its SECINFO.FLAGS
  * @check:	returns the errno for a resident page that it must not be given
  * @count:	out: how many bytes were changed
@@ -24,9 +24,14 @@ struct change {
 	u64 result;
 };
 
+static bool removes(const struct change *change)
+{
+	return change->leaf == NSGX_LEAF_DISCARD || change->leaf == NSGX_LEAF_EREMOVE;
+}
+
 static void record(const struct change *change, struct nsgx_page *page)
 {
-	if (change->leaf == NSGX_LEAF_DISCARD) {
+	if (removes(change)) {
 		nsgx_page_delete(page);
 	} else if (change->leaf == NSGX_LEAF_EMODT) {
 		page->type = change->flags >> 8;
@@ -45,7 +50,7 @@ static int apply(struct nsgx_encl *encl, struct change *change, struct nsgx_page
 	for (i = 0; i < count; i++)
 		nsgx_batch_add(batch, change->leaf, pages[i]->epc)->flags = change->flags;
 	/* The second ETRACK succeeds when the first is complete, as EACCEPT needs. */
-	for (i = 0; i < 2 && change->leaf != NSGX_LEAF_DISCARD; i++)
+	for (i = 0; i < 2 && !removes(change); i++)
 		nsgx_batch_add(batch, NSGX_LEAF_ETRACK, 0)->secs = encl->secs;
 
 	done = nsgx_batch_run(batch, 0);
@@ -165,15 +170,26 @@ long nsgx_ioctl_retype(struct nsgx_encl *encl, void __user *arg)
 	return copy_to_user(arg, &params, sizeof(params)) ? -EFAULT : err;
 }
 
-/* Only a trimmed page that the enclave has accepted may go. The monitor knows which those are. */
+/*
+ * Only a trimmed page that the enclave has accepted may go. DISCARD sees to that.
+ * Without it, EMODPR tells which those are and changes nothing: it faults on
+ * them, and returns an error code for one that is still MODIFIED.
+ */
 static int check_remove(const struct change *change, const struct nsgx_page *page)
 {
-	return page->type == SGX_PAGE_TYPE_TRIM ? 0 : -EPERM;
+	struct nsgx_op probe = { .leaf = NSGX_LEAF_EMODPR, .page = page->epc };
+
+	if (page->type != SGX_PAGE_TYPE_TRIM)
+		return -EPERM;
+	return nsgx_has_discard || nsgx_encls(&probe) == (NSGX_FAULT | X86_TRAP_PF) ? 0 : -EPERM;
 }
 
 long nsgx_ioctl_remove(struct nsgx_encl *encl, void __user *arg)
 {
-	struct change change = { .leaf = NSGX_LEAF_DISCARD, .check = check_remove };
+	struct change change = {
+		.leaf = nsgx_has_discard ? NSGX_LEAF_DISCARD : NSGX_LEAF_EREMOVE,
+		.check = check_remove,
+	};
 	struct sgx_enclave_remove_pages params;
 	int err = read_params(encl, &params, arg, sizeof(params));
 

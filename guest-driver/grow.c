@@ -12,6 +12,17 @@
 #define MIN_RUN		8
 #define MAX_AHEAD	64U
 
+/* A monitor from before that leaf may have to boot again, for data that is sealed to its image. */
+bool nsgx_has_discard __ro_after_init;
+
+void __init nsgx_grow_init(void)
+{
+	struct nsgx_op probe = { .leaf = NSGX_LEAF_DISCARD, .page = U32_MAX };
+
+	/* An unknown leaf is a #GP. */
+	nsgx_has_discard = nsgx_encls(&probe) == (NSGX_FAULT | X86_TRAP_PF);
+}
+
 static void note_added(struct nsgx_growth *growth, unsigned long addr)
 {
 	long step = addr - growth->last;
@@ -109,7 +120,7 @@ bool nsgx_encl_grow_ahead(struct nsgx_encl *encl, const struct vm_area_struct *v
 	struct nsgx_page *pages[MAX_AHEAD];
 	unsigned int count;
 
-	if (addr != growth->last || growth->run < MIN_RUN)
+	if (addr != growth->last || growth->run < MIN_RUN || !nsgx_has_discard)
 		return false;
 	nsgx_encl_settle(encl);
 	for (count = 0; count < growth->run; count++) {

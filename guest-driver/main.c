@@ -112,6 +112,7 @@ static int __init nsgx_init(void)
 
 	if (err)
 		return err;
+	nsgx_grow_init();
 	err = nsgx_epc_init();
 	if (err)
 		goto call;
