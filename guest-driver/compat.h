@@ -10,10 +10,6 @@
 #include <linux/sched/mm.h>
 #include <asm/msr.h>
 
-#if __has_include(<linux/hrtimer_bases.h>)
-#include <linux/hrtimer_bases.h>
-#endif
-
 #ifndef native_wrmsrq
 #define native_wrmsrq	native_wrmsrl
 #define rdmsrq_safe	rdmsrl_safe
@@ -30,6 +26,9 @@
 #endif
 
 /* Kbuild looks for these. */
+#ifdef NSGX_HAS_HRTIMER_BASES
+#include <linux/hrtimer_bases.h>
+#endif
 #ifdef NSGX_HAS_NO_HRTIMER_SETUP
 #define hrtimer_setup(timer, function, clock, mode)	((void)(function), hrtimer_init(timer, clock, mode))
 #endif

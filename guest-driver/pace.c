@@ -61,6 +61,9 @@ u64 nsgx_slice_to_timer(void)
 	s64 least = 2 * nsgx_times.round_trip * NSEC_PER_SEC / nsgx_times.longest;
 
 	this_cpu_write(nsgx_paces.deadline, deadline);
+	/* Timers then run from the tick, and nobody keeps the deadline. */
+	if (hrtimer_resolution != HIGH_RES_NSEC)
+		return 0;
 	return max3(ktime_sub(deadline, ktime_get()), least, 1);
 }
 

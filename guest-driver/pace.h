@@ -55,7 +55,7 @@ DECLARE_PER_CPU(struct nsgx_pace, nsgx_paces);
 /* A CPU whose TSC is behind that of the one that set the deadline finds it passed. */
 static __always_inline bool nsgx_before(u64 now, u64 deadline)
 {
-	return deadline - now <= nsgx_times.longest;
+	return deadline - now < nsgx_times.longest;
 }
 
 void nsgx_pace_init(void);

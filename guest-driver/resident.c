@@ -8,6 +8,7 @@
  * the rest of Linux a call is the same whichever CPU runs it.
  */
 #include <linux/module.h>
+#include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
 #include <linux/sched/vhost_task.h>
@@ -21,6 +22,8 @@
 #define PATIENCE	2048
 /* How long its thread waits for another summons. */
 #define LINGER		(HZ / 50)
+/* The longest slice that the scheduler allows. A task that wakes with a shorter one preempts. */
+#define MEEK_SLICE	(100 * NSEC_PER_MSEC)
 /* A stay with fewer calls has not paid for its summons. */
 #define WORTHWHILE	64
 /* In round trips: the loss that ends a new stay, the most that can be saved up, and a recall. */
@@ -43,10 +46,12 @@
  * @credit:	the time that it has saved, less what it has cost
  * @served:	its calls in this stay
  * @wanted:	it has been summoned, and its stay has not ended
- * @retired:	it has left the crew
+ * @retired:	it has left the crew, and is about to end
  * @crew:	a reference
  * @link:	its place there
  * @process:	its thread group; only compared
+ * @uid:	its real user, who may send it signals
+ * @policy:	its scheduling policy
  * @task:	its thread, once that has run
  * @worker:	the same, for Linux's functions
  * @wait:	for a summons
@@ -66,6 +71,8 @@ struct resident {
 	struct nsgx_crew *crew;
 	struct list_head link;
 	const struct signal_struct *process;
+	kuid_t uid;
+	unsigned int policy;
 	struct task_struct *task;
 	struct vhost_task *worker;
 	wait_queue_head_t wait;
@@ -105,6 +112,12 @@ static const void *cgroups_of(struct task_struct *task)
 	return rcu_access_pointer(task->cgroups);
 }
 
+/* The C library's setuid() does not reach a resident, so one that has the old user is left to end. */
+static bool is_the_callers(const struct resident *resident)
+{
+	return resident->process == current->signal && uid_eq(resident->uid, current_uid());
+}
+
 /* Returns whether the monitor has claimed the thread. If not, it never will. */
 static bool await_claim(struct resident *resident, u64 start)
 {
@@ -121,11 +134,18 @@ static bool await_claim(struct resident *resident, u64 start)
 
 static void await_answer(struct resident *resident, struct nsgx_thread *thread)
 {
-	u64 *state = &resident->mailbox.state;
+	u64 *state = &resident->mailbox.state, since = rdtsc();
 
 	/* Pairs with the store in stay_once(), which comes after the monitor's answer. */
-	while (READ_ONCE(*state) != NSGX_MAIL_DONE && smp_load_acquire(&resident->cpu) >= 0)
+	while (READ_ONCE(*state) != NSGX_MAIL_DONE && smp_load_acquire(&resident->cpu) >= 0) {
+		/* A lengthy call goes on here, where it keeps to this CPU's timers and takes only one. */
+		if (rdtsc() - since > 2 * nsgx_times.gap) {
+			nsgx_call(NSGX_INTERRUPT, thread->secs, 0, 0);
+			nsgx_count(call_outs, 1);
+			since = rdtsc();
+		}
 		cpu_relax();
+	}
 	/* The monitor writes the results first. */
 	if (smp_load_acquire(state) == NSGX_MAIL_DONE)
 		memcpy(thread, &resident->mailbox.thread, offsetof(struct nsgx_thread, page_table));
@@ -169,8 +189,7 @@ bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
 		int cpu = smp_load_acquire(&resident->cpu);
 		bool done;
 
-		if (cpu < 0 || !cpumask_test_cpu(cpu, current->cpus_ptr) ||
-		    resident->process != current->signal ||
+		if (cpu < 0 || !cpumask_test_cpu(cpu, current->cpus_ptr) || !is_the_callers(resident) ||
 		    READ_ONCE(resident->cgroups) != cgroups_of(current) ||
 		    test_and_set_bit_lock(0, &resident->taken))
 			continue;
@@ -237,15 +256,19 @@ static bool may_stay(struct resident *resident)
 /* Stays while calls come, the CPU has no other work, and it pays. */
 static void stay(struct resident *resident)
 {
-	static const struct sched_attr idle = { .sched_policy = SCHED_IDLE };
+	struct sched_attr attr = {
+		.sched_policy = resident->policy,
+		.sched_nice = task_nice(current),
+		.sched_runtime = MEEK_SLICE,
+	};
 	u64 last_call = rdtsc();
 	unsigned long served = 0;
 
 	/*
-	 * So that the scheduler takes the CPU for idle. The thread must not be left waiting
-	 * at this priority, or its process could not end on a busy machine.
+	 * SCHED_IDLE would draw other cgroups' tasks to this CPU, and they would not preempt. The
+	 * thread must not be left waiting with this slice, or its process would be slow to end.
 	 */
-	sched_setattr_nocheck(current, &idle);
+	sched_setattr_nocheck(current, &attr);
 	preempt_disable();
 	while (may_stay(resident) && stay_once(resident)) {
 		u64 now = rdtsc();
@@ -266,7 +289,8 @@ static void stay(struct resident *resident)
 		preempt_disable();
 		atomic_long_sub(rdtsc() - now, &resident->credit);
 	}
-	sched_set_normal(current, task_nice(current));
+	attr.sched_runtime = 0;
+	sched_setattr_nocheck(current, &attr);
 	preempt_enable();
 }
 
@@ -295,32 +319,65 @@ static void bury(struct work_struct *work)
 	module_put(THIS_MODULE);
 }
 
-static void retire(struct resident *resident)
+static void leave_crew(struct resident *resident)
 {
 	lockdep_assert_held(&resident->crew->lock);
-	if (resident->retired)
-		return;
+	if (!resident->retired)
+		list_del_rcu(&resident->link);
 	resident->retired = true;
-	list_del_rcu(&resident->link);
-	queue_work(burials, &resident->burial);
 }
 
+/*
+ * A SIGKILL that is only the thread's own ends it alone. vhost_task_stop() could too, but would wait
+ * for as long as the process is stopped.
+ */
+static void retire(struct resident *resident)
+{
+	struct sighand_struct *sighand = unrcu_pointer(current->sighand);
+
+	leave_crew(resident);
+	spin_lock_irq(&sighand->siglock);
+	sigaddset(&current->pending.signal, SIGKILL);
+	set_thread_flag(TIF_SIGPENDING);
+	spin_unlock_irq(&sighand->siglock);
+}
+
+/* Where no thread calls exit_group(), the last one's status is the process's. It must not be ours. */
+static void keep_exit_status(void)
+{
+	struct sighand_struct *sighand = unrcu_pointer(current->sighand);
+	struct task_struct *thread;
+	bool others = false;
+
+	spin_lock_irq(&sighand->siglock);
+	rcu_read_lock();
+	for_each_thread(current, thread)
+		others |= !(thread->flags & PF_USER_WORKER) && !READ_ONCE(thread->exit_state);
+	rcu_read_unlock();
+	if (!others && !(current->signal->flags & SIGNAL_GROUP_EXIT)) {
+		current->signal->group_exit_code = current->group_leader->exit_code;
+		current->signal->flags = SIGNAL_GROUP_EXIT;
+	}
+	spin_unlock_irq(&sighand->siglock);
+}
+
+/* The last that the thread runs of the driver. */
 static void killed(void *data)
 {
 	struct resident *resident = data;
 
-	guard(mutex)(&resident->crew->lock);
-	retire(resident);
+	scoped_guard(mutex, &resident->crew->lock)
+		leave_crew(resident);
+	queue_work(burials, &resident->burial);
+	keep_exit_status();
 }
 
-/* The thread calls this again and again, and takes its signals in between. It sleeps after false. */
+/* The thread calls this again and again, and takes its signals in between. */
 static bool work(void *data)
 {
 	struct resident *resident = data;
 	long left;
 
-	if (resident->retired)
-		return false;
 	__set_current_state(TASK_RUNNING);
 	left = wait_event_interruptible_timeout(resident->wait, READ_ONCE(resident->wanted), LINGER);
 	if (left > 0 && single_task_running())
@@ -355,9 +412,8 @@ static struct resident *recruit(void)
 {
 	struct resident *resident = kzalloc(sizeof(*resident), GFP_KERNEL_ACCOUNT);
 
-	if (!resident)
-		return NULL;
-	mmap_write_lock(current->mm);
+	if (!resident || mmap_write_lock_killable(current->mm))
+		goto free;
 	resident->crew = nsgx_crew_get_locked();
 	mmap_write_unlock(current->mm);
 	if (IS_ERR(resident->crew))
@@ -367,6 +423,8 @@ static struct resident *recruit(void)
 		goto put;
 	resident->cpu = -1;
 	resident->process = current->signal;
+	resident->uid = current_uid();
+	resident->policy = rt_or_dl_task_policy(current) ? SCHED_NORMAL : current->policy;
 	init_waitqueue_head(&resident->wait);
 	INIT_WORK(&resident->burial, bury);
 	__module_get(THIS_MODULE);
@@ -380,8 +438,7 @@ free:
 
 static bool suits_the_caller(const struct resident *resident)
 {
-	return resident->process == current->signal &&
-	       cgroups_of(resident->task) == cgroups_of(current) &&
+	return is_the_callers(resident) && cgroups_of(resident->task) == cgroups_of(current) &&
 	       cpumask_equal(resident->task->cpus_ptr, current->cpus_ptr);
 }
 

@@ -139,6 +139,8 @@ static __always_inline const struct nsgx_exit *nsgx_run_thread(struct nsgx_space
 	if (!atomic_read(&space->crew->polling) || (lengthy && (u32)regs->ax == ERESUME) ||
 	    !nsgx_hand_over(space->crew, thread))
 		*summons = run_here(space, caller, start, lengthy);
+	else if (unlikely(exit->reason == NSGX_EXIT_INTERRUPT) && rdtsc() - start > 2 * nsgx_times.gap)
+		WRITE_ONCE(space->lengthy_until, rdtsc() + nsgx_times.memory);
 	atomic_dec(&space->inside);
 
 	/* An entry that faulted may not have got as far as the flush. */

@@ -190,6 +190,13 @@ fn a_vc_just_after_pvalidate_stops_the_vm() {
     run("a_vc_just_after_pvalidate").failure(125, &stopped(Stop::Exception));
 }
 
+/// Its frame would show the host the flags, and so the nonce.
+#[test]
+fn a_hv_stops_the_vm_while_the_monitor_signs() {
+    run("signals_while_the_monitor_signs").failure(125, HELD);
+    run("a_hv_while_the_monitor_signs").failure(125, &stopped(Stop::Exception));
+}
+
 #[test]
 fn a_swapped_epc_page_stops_the_vm() {
     run("a_swapped_epc_page").failure(125, &stopped(Stop::Memory));

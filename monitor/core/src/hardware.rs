@@ -88,6 +88,8 @@ pub trait Hardware: Sized {
     fn take_event(&self);
     /// Whether such an event has ended the slice since this was last asked.
     fn slice_is_over(&self) -> bool;
+    /// Runs `work`, outside a slice, so that the host can't have the registers written to memory.
+    fn undisturbed<T>(&self, work: impl FnOnce() -> T) -> T;
     /// Gets another CPU out of ring 3. If the host won't, the wait for that CPU is longer.
     fn kick(&self, cpu: u32);
 

@@ -138,6 +138,10 @@ impl Hardware for Cpu {
         self.apic.slice_is_over()
     }
 
+    fn undisturbed<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.apic.undisturbed(&self.host, work)
+    }
+
     fn kick(&self, cpu: u32) {
         Apic::kick(&self.host, cpu);
     }

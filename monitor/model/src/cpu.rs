@@ -323,6 +323,10 @@ impl Hardware for Cpu {
         self.slice_is_over.take()
     }
 
+    fn undisturbed<T>(&self, work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
     fn kick(&self, cpu: u32) {
         let mut world = self.act();
         if !world.withholds_ipis {

@@ -2,6 +2,7 @@
 #include <glob.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "check.h"
@@ -275,6 +276,54 @@ CHECK(residents, exec_ends_one)
 		execl("/bin/sh", "sh", "-c", "set /proc/$$/task/*; exit $#", NULL);
 	}
 	EQUAL(reap(child), 1);
+}
+
+CHECK(residents, a_process_whose_thread_ends_alone_keeps_its_status)
+{
+	pid_t child = fork();
+
+	if (!child) {
+		hand_over(load((struct options){}), 100);
+		syscall(SYS_exit, 42);
+	}
+	EQUAL(reap(child), 42);
+}
+
+CHECK(residents, one_that_has_the_old_user_ends)
+{
+	struct enclave *enclave = load((struct options){});
+	u64 count = 0;
+	pid_t old;
+
+	AWAIT((hand_over(enclave, 1), old = resident_of(getpid())));
+	REQUIRE(!setuid(65534));
+	AWAIT((tally(enclave, 0, &count, 30), resident_of(getpid()) != old));
+	hand_over(enclave, 100);
+}
+
+static volatile u64 *until;
+
+static void end_the_spin(int signal)
+{
+	*until = signal;
+}
+
+CHECK(residents, a_lengthy_call_comes_back_to_its_caller)
+{
+	struct enclave *enclave = load((struct options){});
+	long call_outs = 0;
+
+	signal(SIGALRM, end_the_spin);
+	for (int tries = 0; !tries || counter("call_outs") == call_outs; tries++) {
+		struct request spin = REQUEST(OP_SPIN, 0);
+
+		COMPARE(tries, <, 100);
+		until = &spin.a;
+		hand_over(enclave, 1);
+		call_outs = counter("call_outs");
+		ualarm(200000, 0);
+		call_on(enclave, 0, &spin);
+	}
 }
 
 /* Not in the group above, since Linux 6.12 survives only one of these. */

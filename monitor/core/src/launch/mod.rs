@@ -16,7 +16,6 @@ pub use self::guest::STUB;
 pub use self::parameters::{MemoryMap, Parameters};
 use crate::memory::Memory;
 use crate::psp::Keys;
-use crate::shadow::Shadows;
 use crate::svsm::{Vcpu, Vcpus};
 use crate::{Hardware, Monitor};
 
@@ -38,8 +37,7 @@ impl<H: Hardware> Monitor<H> {
     pub fn new(cpu: &H, launch: Launch) -> Self {
         let Launch { parameters, firmware, cpuid, secrets, features, offers_sgx, log } = launch;
         let Parameters { cpus, sizes, memory_end } = parameters;
-        let shadows = Shadows::new(cpu, cpus, &sizes);
-        let memory = Memory::new(cpu, memory_end, sizes.max_epc_pages, shadows);
+        let memory = Memory::new(cpu, memory_end, cpus, &sizes);
         let own = memory.own_pages();
         let info = Info {
             epc_base: own.boot_epc.start,

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::ownership::Refusal;
 use self::record::State;
-pub use self::record::{Claim, Frame, Mappable, Record as Memory};
+pub use self::record::{Claim, ForRecord, Frame, Mappable, Record as Memory};
 use crate::{Gone, Hardware};
 
 /// The VMPL of the firmware and Linux.

@@ -8,9 +8,9 @@ use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU16, AtomicU64};
 
-use nsgx_abi::PAGE;
 use nsgx_abi::address::{EpcPage, Gpa};
-use nsgx_abi::launch::{BASE, Span, Stop};
+use nsgx_abi::launch::{BASE, Sizes, Span, Stop};
+use nsgx_abi::{LARGE_PAGE, PAGE};
 
 use crate::shadow::{APPLICATION, LENT, Shadows};
 use crate::sync::{Shared, wait_while, zeroed};
@@ -117,6 +117,9 @@ impl<H: Hardware> Claim<'_, H> {
     }
 }
 
+/// Leave to make shadows. A claim would not find any but the record's own.
+pub struct ForRecord(());
+
 pub struct Record<H: Hardware> {
     entries: Box<[Entry<H>]>,
     own: OwnPages,
@@ -129,15 +132,15 @@ pub struct Record<H: Hardware> {
 
 impl<H: Hardware> Record<H> {
     /// A record of the pages below `end`. The monitor's own range can never be among them.
-    pub fn new(cpu: &H, end: Gpa, max_epc_pages: u32, shadows: Shadows<H>) -> Self {
+    pub fn new(cpu: &H, end: Gpa, cpus: u32, sizes: &Sizes) -> Self {
         let own = cpu.take_pages();
         let boot_pages = own.boot_epc.size / PAGE;
         Self {
             entries: zeroed::<H, _>(end.0.min(BASE) / PAGE),
             own,
             boot_pages: boot_pages.try_into().unwrap_or(0),
-            lent: zeroed::<H, _>(u64::from(max_epc_pages).saturating_sub(boot_pages)),
-            shadows,
+            lent: zeroed::<H, _>(u64::from(sizes.max_epc_pages).saturating_sub(boot_pages)),
+            shadows: Shadows::new(cpu, cpus, sizes, ForRecord(())),
         }
     }
 
@@ -184,13 +187,14 @@ impl<H: Hardware> Record<H> {
         Some(Mappable { frame: Frame::at(pin.1), kind: APPLICATION, _pin: Some(pin) })
     }
 
-    /// Claims all of `span` if it is in `state`. On return no CPU at VMPL0 can reach it.
+    /// Claims a page, small or large, if all of it is in `state`. On return no CPU at VMPL0 can reach it.
     pub(super) fn claim(&self, cpu: &H, span: Span, state: State) -> Option<Claim<'_, H>> {
         let change = |entry: &Entry<H>, from: State, to: State| {
             let step = |old: u16| (old & STATE == from as u16).then_some(old & !STATE | to as u16);
             entry.fetch_update(SeqCst, SeqCst, step).is_ok()
         };
-        let entries = self.entries(span).filter(|_| span.start.is_aligned(span.size))?;
+        let is_a_page = matches!(span.size, PAGE | LARGE_PAGE) && span.start.is_aligned(span.size);
+        let entries = self.entries(span).filter(|_| is_a_page)?;
         if let Some(failed) =
             entries.iter().position(|entry| !change(entry, state, State::Changing))
         {

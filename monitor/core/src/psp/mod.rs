@@ -33,7 +33,9 @@ impl<H: Hardware> Keys<H> {
     /// Makes the AIK and has the PSP vouch for it.
     pub fn new(cpu: &H, vmpck0: &[u8; 32]) -> Self {
         let aik = Secret::new(&|| cpu.random());
-        let point = aik.public(&|| cpu.random()).unwrap_or_else(|| H::stop(Stop::Random));
+        let point = cpu
+            .undisturbed(|| aik.public(&|| cpu.random()))
+            .unwrap_or_else(|| H::stop(Stop::Random));
         let aik_public: [u8; 96] = transmute!(point);
 
         let binding = Sha512::new().chain_update(AIK_DOMAIN).chain_update(aik_public).finalize();
@@ -67,7 +69,8 @@ impl<H: Hardware> Keys<H> {
             certificates_type: evidence::CERTIFICATES_NONE.into(),
             certificates_size: 0.into(),
         };
-        let signature = self.aik.sign(evidence.as_bytes().get(..SIGNED_SIZE)?, &|| cpu.random())?;
+        let signed = evidence.as_bytes().get(..SIGNED_SIZE)?;
+        let signature = cpu.undisturbed(|| self.aik.sign(signed, &|| cpu.random()))?;
         evidence.signature = transmute!(signature);
         Some(evidence)
     }

@@ -23,7 +23,7 @@ use self::presence::Presences;
 pub use self::table::{APPLICATION, LENT, Table, UserRoot};
 use self::table::{Tables, Tree};
 use crate::Hardware;
-use crate::memory::Mappable;
+use crate::memory::{ForRecord, Mappable};
 use crate::sync::Shared;
 
 const WAYS: usize = 8;
@@ -105,7 +105,7 @@ pub struct Shadows<H: Hardware> {
 }
 
 impl<H: Hardware> Shadows<H> {
-    pub fn new(cpu: &H, cpus: u32, sizes: &Sizes) -> Self {
+    pub fn new(cpu: &H, cpus: u32, sizes: &Sizes, _: ForRecord) -> Self {
         let count = sizes.shadows().min(H::MOST_SHADOWS);
         let shadows = (0..count).map(|number| Shadow {
             number,

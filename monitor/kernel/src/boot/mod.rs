@@ -48,7 +48,6 @@ struct Handover {
     parameters: Parameters,
     root: &'static Table,
     seat: Seat,
-    sev_features: u64,
 }
 
 #[expect(improper_ctypes, reason = "the assembly only passes the box on")]
@@ -69,12 +68,15 @@ unsafe extern "C" fn first_stage() -> ! {
     unsafe { leave_stub(Box::new(handover), root, stack) }
 }
 
+fn sev_status() -> u64 {
+    // SAFETY: reading the MSR has no effect, and the host can't intercept it.
+    unsafe { Msr::new(MSR_SEV_STATUS).read() }
+}
+
 /// Checks the host and the launch, and makes the heap and the monitor's page table.
 fn prepare() -> Handover {
-    // SAFETY: reading the MSR has no effect, and the host can't intercept it.
-    let status = unsafe { Msr::new(MSR_SEV_STATUS).read() };
     // Debug swap only keeps the debug registers in the VMSA, and some hosts always turn it on.
-    if status & !(features::DEBUG_SWAP << 2) != SEV_STATUS {
+    if sev_status() & !(features::DEBUG_SWAP << 2) != SEV_STATUS {
         host::terminate(Stop::SevStatus);
     }
     host::check_version();
@@ -91,14 +93,14 @@ fn prepare() -> Handover {
 
     rmp::claim_own(&host, &parameters.sizes);
     let root = address_space::build(&parameters);
-    Handover { parameters, root, sev_features: status >> 2, seat: Seat::new(root, 0) }
+    Handover { parameters, root, seat: Seat::new(root, 0) }
 }
 
 /// # Safety
 ///
 /// Only `leave_stub` may call it.
 unsafe extern "C" fn second_stage(handover: Box<Handover>) -> ! {
-    let Handover { parameters, seat, sev_features, .. } = *handover;
+    let Handover { parameters, seat, .. } = *handover;
     let sizes = parameters.sizes;
     let boot_epc = Span { start: sizes.epc(), size: u64::from(sizes.boot_epc_pages) * PAGE };
     // SAFETY: the VMSA is not VMPL0's.
@@ -106,13 +108,13 @@ unsafe extern "C" fn second_stage(handover: Box<Handover>) -> ! {
     // SAFETY: its page is leaked. The boot EPC is validated, and lies past the heap. The first
     // stage has loaded the seat's root.
     let cpu = unsafe { Cpu::start(seat, OwnPages { boot_epc, boot_vmsa }) };
-    start_guest(&cpu, parameters, sev_features)
+    start_guest(&cpu, parameters)
 }
 
-fn start_guest(cpu: &Cpu, parameters: Parameters, sev_features: u64) -> ! {
+fn start_guest(cpu: &Cpu, parameters: Parameters) -> ! {
     let monitor = Box::leak(Box::new(assemble(cpu, parameters)));
     let Parameters { cpus, sizes, .. } = parameters;
-    smp::start_all(monitor, cpu, cpus, sev_features);
+    smp::start_all(monitor, cpu, cpus);
 
     let (boot_pages, max_pages) = (sizes.boot_epc_pages, sizes.max_epc_pages);
     log!("{cpus} CPUs; {boot_pages} EPC pages at {:#x}, up to {max_pages}", sizes.epc().0);

@@ -27,7 +27,8 @@ struct Ticket {
 }
 
 /// A second call is a panic, since each seat exists once.
-pub fn start_all(monitor: &'static Monitor, cpu: &Cpu, cpus: u32, features: u64) {
+pub fn start_all(monitor: &'static Monitor, cpu: &Cpu, cpus: u32) {
+    let features = super::sev_status() >> 2;
     for number in 1..cpus {
         let seat = Seat::new(cpu.root(), number);
         // As after a call.

@@ -46,10 +46,13 @@ last_check:
 last_instruction:
     iretq
 
-// In ring 0 a #HV does nothing, except to repeat the last check if it came too late for it.
+// In ring 0 a #HV does nothing, except to repeat the last check if it came too late for it. With IF
+// set it stops the VM: see Apic::undisturbed.
 hv:
     test byte ptr [rsp + 8], 3
     jnz hv_from_user
+    test byte ptr [rsp + 17], 2
+    jnz hv_from_user                    // which finds that it is not, and so goes on to `fatal`
     cmp qword ptr [rsp], offset last_check
     jb 1f
     cmp qword ptr [rsp], offset last_instruction

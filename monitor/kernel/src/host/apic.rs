@@ -4,10 +4,12 @@
 //! gets a CPU out of ring 3; the note is read here, at points that the monitor chooses.
 
 use core::cell::Cell;
+use core::hint::black_box;
 use core::mem::offset_of;
 
 use nsgx_abi::launch::Stop;
 use nsgx_abi::snp::ghcb::{DOORBELL_SET, Doorbell, exit};
+use x86_64::instructions::interrupts;
 
 use super::{Host, Refused, SharedPage, required};
 use crate::console::stop;
@@ -32,7 +34,7 @@ const KICK_VECTOR: u16 = 0x50;
 /// How long an enclave may keep a CPU from Linux: one tick of Debian's kernel. The APIC of KVM
 /// counts nanoseconds.
 const SLICE: u64 = 4_000_000;
-/// The least that the guest can ask for, so that it can't step through an enclave by the timer.
+/// The least that the guest can ask for.
 const SHORTEST: u64 = 10_000;
 
 /// The longest that an idle CPU sleeps: a second.
@@ -150,6 +152,19 @@ impl Apic {
             required(host.write_msr(TIMER, mode | u64::from(TIMER_VECTOR)));
         }
         self.set_timer(host, if wanted == 0 { SLICE } else { wanted.clamp(SHORTEST, SLICE) });
+    }
+
+    /// Runs `work` with no #HV, each of which would write the flags to the stack. An honest host
+    /// sends none while the doorbell says that one is pending. IF means nothing under restricted
+    /// injection, so it marks the time in which one stops the VM.
+    pub fn undisturbed<T>(&self, host: &Host, work: impl FnOnce() -> T) -> T {
+        self.doorbell.set(offset_of!(Doorbell, pending), Doorbell::NO_FURTHER_SIGNAL);
+        interrupts::enable();
+        let result = black_box(black_box(work)());
+        interrupts::disable();
+        self.poll_outside(host);
+        self.slice_is_over.set(false);
+        result
     }
 
     /// Halts, but not for good: KVM forgets a wake-up that comes just before the HLT.

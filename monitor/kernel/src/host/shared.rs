@@ -53,6 +53,12 @@ impl SharedPage {
         unsafe { self.field::<T>(offset).write_volatile(value) }
     }
 
+    /// Atomically sets bits in two bytes.
+    pub fn set(self, offset: usize, bits: u16) {
+        // SAFETY: as for `write`.
+        unsafe { asm!("lock or [{}], {:x}", in(reg) self.field::<u16>(offset), in(reg) bits) }
+    }
+
     /// Atomically replaces two bytes with zeros, and returns them.
     pub fn take(self, offset: usize) -> u16 {
         let mut value = 0;

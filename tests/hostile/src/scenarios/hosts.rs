@@ -65,6 +65,17 @@ pub fn hv_before_every_instruction_changes_nothing() {
     }
 }
 
+/// A host that keeps to the doorbell's protocol may ring it at any time, also around a signature.
+pub fn signals_while_the_monitor_signs() {
+    let (_, signals) = Instructions::all().with(Deed(deed::PREEMPT, 0, 0), super::leaks::quote);
+    assert!(signals > 1000, "{signals}");
+    assert_eq!(Enclave::new(&[]).call(0, 0).exit.reason, exit::EEXIT);
+}
+
+pub fn a_hv_while_the_monitor_signs() {
+    Instructions::all().with(Deed(deed::INJECT, HV.into(), 0), super::leaks::quote);
+}
+
 /// With a dead timer, only this one signal can end the thread's stay before its EEXIT.
 pub fn no_signal_on_the_way_in_is_lost() {
     let enclave = Enclave::new(&[]);

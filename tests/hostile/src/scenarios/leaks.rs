@@ -73,7 +73,7 @@ impl Needles {
 }
 
 /// An enclave's report and its evidence, one after the other. Both are public.
-fn quote() -> [u8; REPORT_SIZE + size_of::<Evidence>()] {
+pub fn quote() -> [u8; REPORT_SIZE + size_of::<Evidence>()] {
     let enclave = Enclave::new(code!(
         "lea rbx, [rsp - 0x1000]",
         "lea rdx, [rbx + 0x400]",

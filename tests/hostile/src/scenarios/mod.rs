@@ -25,6 +25,8 @@ pub const ALL: &[(&str, fn())] = scenarios![
     enclaves::vector_state_does_not_pass_between_enclaves,
     enclaves::protection_keys_work_and_do_not_pass_between_entries,
     hosts::hv_before_every_instruction_changes_nothing,
+    hosts::signals_while_the_monitor_signs,
+    hosts::a_hv_while_the_monitor_signs,
     hosts::no_signal_on_the_way_in_is_lost,
     hosts::the_processor_refuses_other_injections,
     hosts::a_vc_just_after_pvalidate,
