@@ -90,9 +90,9 @@ impl Launch {
             return Err(Error::new(format!("the emulator runs 1 to {most} vCPUs, not {cpus}")));
         }
         let counts_instructions = options.quirks.has(Quirks::METERS_INSTRUCTIONS);
-        if counts_instructions && (cpus > 1 || parallel) {
+        if counts_instructions && parallel {
             return Err(Error::new(
-                "meter=instructions needs 1 vCPU and threads=single; meter=exits takes any",
+                "meter=instructions needs threads=single; meter=exits does not",
             ));
         }
         if options.quirks.has(Quirks::PROFILES) && !counts_instructions {

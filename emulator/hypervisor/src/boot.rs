@@ -52,6 +52,7 @@ const HALT_IN_ROM: u64 = 0xffff_ffe0;
 struct World {
     machine: &'static Machine,
     host: Common,
+    meter: Meter,
     intercepts: Intercepts,
     interrupt_table: Physical,
     space: AddressSpace,
@@ -80,10 +81,13 @@ extern "C" fn start(id: u8, handoff: *mut Handoff) -> ! {
     let id = if machine.has(Quirks::PARALLEL) { retire_first(world, id) } else { id };
     apic_write(register::LVT_TIMER, TIMER_VECTOR.into());
     let vmcb = Vmcb::new(machine.heap(), world.intercepts);
-    // Instructions are metered on one vCPU only.
-    let overhead = if id == 0 { test_qemu(machine, vmcb) } else { 0 };
+    if id == 0 {
+        world.meter.calibrate(test_qemu(machine, vmcb));
+    } else if let Some(baton) = machine.baton() {
+        baton.take();
+    }
     let vcpu = Vcpu::new(machine, id, vmcb, world.intercepts);
-    run(vcpu, Host::new(&world.host), Meter::new(overhead))
+    run(vcpu, Host::new(&world.host), &world.meter)
 }
 
 /// Ends the VM on a QEMU that can't run it. Returns how long a run of no guest instruction takes.
@@ -142,6 +146,7 @@ fn build(handoff: &'static mut Handoff) -> &'static World {
     let world = &*heap.keep(World {
         machine,
         host: Common::new(handoff, heap, space),
+        meter: Meter::default(),
         intercepts: Intercepts::new(heap),
         interrupt_table: interrupt_table(heap),
         space,

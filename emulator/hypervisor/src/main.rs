@@ -11,7 +11,7 @@
 //! | `meter` | The benchmarks' meter and the profiler |
 //! | `processor` | Nothing. It carries out instructions and raises faults |
 //! | `vcpu` | A VMCB, and which VMSA is in it |
-//! | `machine` | What all vCPUs reach: the RMP and its nested tables, mailboxes, counters |
+//! | `machine` | What all vCPUs reach: the RMP and its nested tables, mailboxes, counters, the baton |
 //! | `qemu` | The real CPU, APIC, ports and memory. Only it and `boot` have `unsafe` |
 
 #![no_std]

@@ -4,11 +4,13 @@
 //! too. The guest's are those between an entry and the next exit.
 
 use core::fmt::Write;
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use nsgx_snp_model::counters::Counter;
 use nsgx_snp_model::cpu::decode::VMMCALL;
-use nsgx_snp_model::host::{METER_COUNTER, METER_READ, Quirks};
+use nsgx_snp_model::host::{METER_COUNTER, METER_READ, METER_WATCH, Quirks};
 
-use crate::qemu::clock::Clock;
+use crate::qemu::clock::{Clock, scattered};
 use crate::qemu::control::exit;
 use crate::qemu::hardware::Log;
 use crate::qemu::svm::Vmcb;
@@ -17,54 +19,72 @@ use crate::vcpu::Vcpu;
 /// Samples are at most this many instructions apart.
 const SAMPLE_SPAN: u64 = 8191;
 
+/// One for all vCPUs.
+#[derive(Default)]
 pub struct Meter {
     /// The hypervisor's own instructions in a [`Vmcb::timed_run`].
-    overhead: u64,
+    overhead: AtomicU64,
     /// Each reading turns this over, if there is to be a profile.
-    sampling: bool,
+    sampling: AtomicBool,
+    /// Exceptions and writes to CR3 are counted.
+    watching: AtomicBool,
 }
 
 impl Meter {
-    pub fn new(overhead: u64) -> Self {
-        Self { overhead, sampling: false }
+    pub fn calibrate(&self, overhead: u64) {
+        self.overhead.store(overhead, Relaxed);
     }
 
     /// Runs the guest until its next exit.
     pub fn run(&self, vcpu: &mut Vcpu) {
-        if !vcpu.machine().has(Quirks::METERS_INSTRUCTIONS) {
+        let machine = vcpu.machine();
+        if !machine.has(Quirks::METERS_INSTRUCTIONS) {
             return vcpu.run(Vmcb::run);
         }
-        let ran = vcpu.run(Vmcb::timed_run).saturating_sub(self.overhead);
+        if let Some(baton) = machine.baton() {
+            let is_wanted = baton.next_wanted(vcpu.id()) <= machine.clock().now();
+            vcpu.control_mut().trap_pause(is_wanted);
+        }
+        let is_watched = self.watching.load(Relaxed);
+        let raises = is_watched && vcpu.control().event().is_exception();
+        vcpu.control_mut().trap_cr3_and_page_faults(is_watched);
+        let ran = vcpu.run(Vmcb::timed_run).saturating_sub(self.overhead.load(Relaxed));
         vcpu.count_instructions(ran);
+        if raises && !vcpu.control().event().is_pending() {
+            vcpu.count(Counter::Exception);
+        }
         // An alarm that went off in the hypervisor says nothing about the guest.
-        if self.sampling && ran > 0 && vcpu.control().exit_code() == exit::INTERRUPT {
+        if self.sampling.load(Relaxed) && ran > 0 && vcpu.control().exit_code() == exit::INTERRUPT {
             let _ = writeln!(Log, "sample vmpl{}.{:016x}", vcpu.vmpl(), vcpu.state().rip);
         }
     }
 
-    /// When to take the next sample, if the timer is set for `alarm`. The gaps vary, so that no
-    /// loop keeps step with them.
+    /// When to take the next sample, if the timer is set for `alarm`.
     pub fn next_sample(&self, clock: Clock, alarm: Option<u64>) -> Option<u64> {
-        let now = self.sampling.then(|| clock.now())?;
+        let now = self.sampling.load(Relaxed).then(|| clock.now())?;
         let soon = alarm.filter(|&alarm| alarm < now + SAMPLE_SPAN);
-        Some(soon.unwrap_or(now + now.wrapping_mul(0x9e37_79b9_7f4a_7c15) % SAMPLE_SPAN))
+        Some(soon.unwrap_or(scattered(now, 0..SAMPLE_SPAN)))
     }
 
     /// Answers a VMMCALL, if it is for the meter.
-    pub fn answer(&mut self, vcpu: &mut Vcpu) -> bool {
-        let machine = vcpu.machine();
+    pub fn answer(&self, vcpu: &mut Vcpu) -> bool {
+        let (machine, call) = (vcpu.machine(), vcpu.state().rax);
         let meters = machine.has(Quirks::METERS_EXITS) || machine.has(Quirks::METERS_INSTRUCTIONS);
-        if !meters || vcpu.vmpl() == 0 || !matches!(vcpu.state().rax, METER_READ | METER_COUNTER) {
+        if !meters || vcpu.vmpl() == 0 || !matches!(call, METER_READ..=METER_WATCH) {
             return false;
         }
         vcpu.skip(VMMCALL.len());
         let state = vcpu.state_mut();
-        if state.rax == METER_COUNTER {
-            let found = machine.totals().counter(state.rcx as usize);
-            (state.rax, [state.rcx, state.rdx, state.rsi]) = found.unwrap_or((state.rax, [0; 3]));
-        } else {
-            self.sampling ^= machine.has(Quirks::PROFILES);
-            [state.rax, state.rcx, state.rdx, state.rsi] = machine.totals().reading();
+        match call {
+            METER_WATCH => self.watching.store(state.rcx != 0, Relaxed),
+            METER_COUNTER => {
+                let found = machine.totals().counter(state.rcx as usize);
+                (state.rax, [state.rcx, state.rdx, state.rsi]) = found.unwrap_or((call, [0; 3]));
+            }
+            _ => {
+                self.sampling.fetch_xor(machine.has(Quirks::PROFILES), Relaxed);
+                [state.rax, state.rcx, state.rdx, state.rsi] = machine.totals().reading();
+            }
         }
         true
     }

@@ -10,16 +10,16 @@ use crate::processor::{faults, instructions};
 use crate::qemu::control::exit;
 use crate::vcpu::Vcpu;
 
-pub fn run(mut vcpu: Vcpu, mut host: Host, mut meter: Meter) -> ! {
+pub fn run(mut vcpu: Vcpu, mut host: Host, meter: &Meter) -> ! {
     loop {
-        host.run_once(&mut vcpu, &meter);
-        if let Err(fault) = handle_exit(&mut vcpu, &mut host, &mut meter) {
+        host.run_once(&mut vcpu, meter);
+        if let Err(fault) = handle_exit(&mut vcpu, &mut host, meter) {
             faults::raise(&mut vcpu, fault);
         }
     }
 }
 
-fn handle_exit(vcpu: &mut Vcpu, host: &mut Host, meter: &mut Meter) -> Result<(), Fault> {
+fn handle_exit(vcpu: &mut Vcpu, host: &mut Host, meter: &Meter) -> Result<(), Fault> {
     match vcpu.control().exit_code() {
         exit::VMMCALL => {
             if decode::is_vmgexit(&vcpu.linear().code())? {
@@ -38,7 +38,16 @@ fn handle_exit(vcpu: &mut Vcpu, host: &mut Host, meter: &mut Meter) -> Result<()
         exit::GENERAL_PROTECTION => instructions::general_protection(vcpu)?,
         exit::INTERRUPT => host.interrupt(vcpu),
         exit::HLT => host.halt(vcpu),
-        exit::WRITE_CR0 | exit::WRITE_CR4 | exit::WRITE_CR8 => {
+        // These two, and writes to CR3, exit only for the meter.
+        exit::PAUSE => {
+            vcpu.skip(decode::PAUSE.len());
+            vcpu.machine().relax(vcpu.id());
+        }
+        exit::PAGE_FAULT => {
+            let [error_code, address] = vcpu.control().exit_info();
+            return Err(Fault::Page { address, error_code: error_code as u32 });
+        }
+        exit::WRITE_CR0 | exit::WRITE_CR3 | exit::WRITE_CR4 | exit::WRITE_CR8 => {
             instructions::write_control_register(vcpu)?;
         }
         exit::CPUID => instructions::cpuid(vcpu),

@@ -47,6 +47,8 @@ counters! {
     PspBusy "psp_busy",
     Lie "lies",
     Thwarted "thwarted_deeds",
+    Exception "watched.exceptions",
+    WriteCr3 "watched.cr3_writes",
     EmulatorExit "emulator_exits",
     Instructions "instructions",
 }

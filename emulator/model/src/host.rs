@@ -68,6 +68,9 @@ pub const METER_READ: u64 = 0x4e53_4d00;
 /// Likewise, for the counter whose index is in RCX: its total in RAX, and its name in RCX, RDX and
 /// RSI, padded with zeros. Past the last, the name is empty.
 pub const METER_COUNTER: u64 = METER_READ + 1;
+/// Likewise: starts the counting of exceptions and of writes to CR3, or ends it if RCX is zero. Each
+/// takes an exit to the emulator meanwhile.
+pub const METER_WATCH: u64 = METER_READ + 2;
 
 /// What a test program at VMPL1 can ask of a host that colludes, by VMMCALL: the deed is in RAX, its
 /// operands are in RDI and RSI, and its result comes back in RAX. Addresses are guest-physical.

@@ -13,6 +13,7 @@ use nsgx_snp_model::cpu::decode::HLT;
 use nsgx_snp_model::cpu::event::Event;
 use nsgx_snp_model::cpu::state::{RFLAGS_IF, State};
 use nsgx_snp_model::ghcb::doorbell;
+use nsgx_snp_model::handoff::Handoff;
 use nsgx_snp_model::host::Quirks;
 use nsgx_snp_model::kvm::time::Pace;
 
@@ -29,7 +30,9 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub fn new(cpus: u32) -> Self {
+    pub fn new(handoff: &Handoff) -> Self {
+        // A clock that counts instructions does not show what a tick costs QEMU.
+        let cpus = if handoff.quirks.has(Quirks::METERS_INSTRUCTIONS) { 1 } else { handoff.cpus };
         Self { pace: Pace::new(cpus), withholds_ipis: AtomicBool::new(false) }
     }
 }
@@ -129,7 +132,7 @@ impl Interrupts {
                 for (id, mailbox) in (0..).zip(machine.mailboxes()) {
                     let received = mailbox.lock().apic(vmpl).receive(ipi);
                     if received && id != vcpu.id() {
-                        hardware::kick(id);
+                        machine.kick(id);
                     }
                 }
             }
@@ -137,23 +140,26 @@ impl Interrupts {
         Ok(())
     }
 
-    /// Hands `first`, and whatever else QEMU's APIC has pending, to the VMPLs' APICs.
-    pub fn take(&mut self, vcpu: &Vcpu, first: Option<u8>) {
-        let mut next = first;
+    /// Hands `first`, and whatever else QEMU's APIC has pending, to the VMPLs' APICs. Says whether
+    /// there was more than an alarm at which no VMPL's timer was due.
+    pub fn take(&mut self, vcpu: &Vcpu, first: Option<u8>) -> bool {
+        let (mut next, mut is_the_guests) = (first, false);
         while let Some(vector) = next {
             let level = hardware::end_interrupt(vector);
             match vector {
                 KICK_VECTOR => {}
                 TIMER_VECTOR => {
-                    let (mailbox, now) = (&mut vcpu.mailbox(), vcpu.machine().clock().now());
-                    mailbox.apics().iter_mut().for_each(|apic| apic.advance(now));
+                    let now = vcpu.machine().clock().now();
+                    is_the_guests |= vcpu.mailbox().advance_timers(now);
                     self.delivery.pace.count_tick(now);
                     self.alarm = None;
                 }
                 _ => vcpu.mailbox().apic(self.device_vmpl).request(vector, level),
             }
+            is_the_guests |= vector != TIMER_VECTOR;
             next = hardware::take_interrupt(false);
         }
+        is_the_guests
     }
 
     /// When QEMU's timer will fire.
@@ -163,8 +169,8 @@ impl Interrupts {
 
     /// Makes sure that QEMU's timer fires no later than the first of the VMPLs' and `other`, if the
     /// pace allows.
-    pub fn set_alarm(&mut self, clock: Clock, mailbox: &mut Mailbox, other: Option<u64>) {
-        let deadlines = mailbox.apics().iter().filter_map(Apic::deadline).chain(other);
+    pub fn set_alarm(&mut self, clock: Clock, mailbox: &Mailbox, other: Option<u64>) {
+        let deadlines = mailbox.next_deadline().into_iter().chain(other);
         let Some(deadline) = deadlines.min() else { return };
         let deadline = deadline.max(self.delivery.pace.next_tick());
         if self.alarm.is_none_or(|alarm| deadline < alarm) {

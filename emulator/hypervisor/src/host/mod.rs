@@ -17,6 +17,7 @@ use nsgx_snp_model::host::Quirks;
 use self::attack::{Accomplice, Attack};
 use self::ghcb::{Protocol, Services};
 use self::interrupts::{Delivery, Interrupts};
+use crate::machine::Why;
 use crate::meter::Meter;
 use crate::qemu::control::exit;
 use crate::qemu::hardware;
@@ -36,7 +37,7 @@ impl Common {
         Self {
             attack: Attack::new(heap),
             services: Services::new(handoff, space),
-            delivery: Delivery::new(handoff.cpus),
+            delivery: Delivery::new(handoff),
         }
     }
 }
@@ -56,12 +57,32 @@ impl Host {
 
     /// Waits until the vCPU has something to run, and runs that until its next exit.
     pub fn run_once(&mut self, vcpu: &mut Vcpu, meter: &Meter) {
+        let (machine, id) = (vcpu.machine(), vcpu.id());
+        if let Some(baton) = machine.baton()
+            && baton.end_of_turn(id) <= machine.clock().now()
+        {
+            baton.pass(id, Why::TurnIsOver);
+        }
         while !self.schedule(vcpu, meter) {
-            self.interrupts.take(vcpu, hardware::take_interrupt(true));
+            self.idle(vcpu);
         }
         let offer = self.interrupts.offer(vcpu);
         meter.run(vcpu);
         self.interrupts.settle(vcpu, offer);
+    }
+
+    /// Sleeps until the vCPU may have an interrupt.
+    fn idle(&mut self, vcpu: &Vcpu) {
+        let machine = vcpu.machine();
+        let has_slept = machine.baton().is_some_and(|baton| {
+            let until = vcpu.mailbox().next_deadline();
+            baton.pass(vcpu.id(), Why::Idles { until })
+        });
+        if has_slept {
+            // The baton comes back on time, and QEMU's timer a little late.
+            vcpu.mailbox().advance_timers(machine.clock().now());
+        }
+        self.interrupts.take(vcpu, hardware::take_interrupt(!has_slept));
     }
 
     /// Says whether the vCPU can run.
@@ -89,7 +110,9 @@ impl Host {
             vcpu.wake();
         }
         let clock = vcpu.machine().clock();
-        interrupts.set_alarm(clock, mailbox, meter.next_sample(clock, interrupts.alarm()));
+        let turn = vcpu.machine().baton().map(|baton| baton.end_of_turn(vcpu.id()));
+        let sample = meter.next_sample(clock, interrupts.alarm());
+        interrupts.set_alarm(clock, mailbox, turn.into_iter().chain(sample).min());
         vcpu.resume(mailbox)
     }
 
@@ -112,8 +135,12 @@ impl Host {
 
     /// An interrupt of the host's own.
     pub fn interrupt(&mut self, vcpu: &mut Vcpu) {
+        let is_the_guests = self.interrupts.take(vcpu, hardware::take_interrupt(false));
+        if !is_the_guests && vcpu.machine().baton().is_some() {
+            // Hardware has no end of a turn.
+            return;
+        }
         vcpu.count(Counter::Interrupt);
-        self.interrupts.take(vcpu, hardware::take_interrupt(false));
         let is_spurious = vcpu.machine().has(Quirks::SPURIOUS_ENTRIES);
         if is_spurious && vcpu.vmpl() != 0 && vcpu.control().is_quiet() {
             vcpu.count(Counter::SpuriousEntry);

@@ -42,8 +42,16 @@ impl Mailbox {
         &mut self.apics[usize::from(vmpl)]
     }
 
-    pub fn apics(&mut self) -> &mut [Apic; VMPLS] {
-        &mut self.apics
+    /// When the first of the VMPLs' timers fires.
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.apics.iter().filter_map(Apic::deadline).min()
+    }
+
+    /// Fires the timers that are due, and says whether one was.
+    pub fn advance_timers(&mut self, now: u64) -> bool {
+        let is_due = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        self.apics.iter_mut().for_each(|apic| apic.advance(now));
+        is_due
     }
 
     pub fn vmsa(&self, vmpl: u8) -> Option<VmsaPage> {

@@ -1,5 +1,6 @@
 //! What the vCPUs share, and how the VM ends.
 
+mod baton;
 mod mailbox;
 mod memory;
 mod nested;
@@ -7,6 +8,7 @@ mod presence;
 mod regions;
 
 use core::fmt::{self, Write};
+use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use nsgx_abi::snp::vmsa::LAUNCH_ADDRESS;
@@ -15,6 +17,7 @@ use nsgx_snp_model::handoff::{Handoff, LaunchPage};
 use nsgx_snp_model::host::Quirks;
 use spin::mutex::SpinMutex;
 
+pub use self::baton::{Baton, Why};
 pub use self::mailbox::{Mailbox, VmsaPage};
 pub use self::memory::Memory;
 pub use self::regions::Place;
@@ -29,6 +32,7 @@ pub struct Machine {
     memory: Memory,
     mailboxes: &'static [SpinMutex<Mailbox>],
     tallies: &'static [Tally],
+    baton: Option<Baton>,
     ended: AtomicBool,
 }
 
@@ -39,6 +43,7 @@ impl Machine {
         let features = handoff.vmsa.sev_features;
         let first = VmsaPage { gpa: LAUNCH_ADDRESS, host, page: None, features };
         let mailbox = |id| SpinMutex::new(Mailbox::new(id as u8, (id == 0).then_some(first)));
+        let takes_turns = cpus > 1 && handoff.quirks.has(Quirks::METERS_INSTRUCTIONS);
         Self {
             handoff,
             heap,
@@ -46,6 +51,7 @@ impl Machine {
             memory: Memory::new(handoff, heap),
             mailboxes: heap.filled(cpus, mailbox),
             tallies: heap.filled(cpus, |_| Tally::default()),
+            baton: takes_turns.then(|| Baton::new(heap, clock, cpus)),
             ended: AtomicBool::new(false),
         }
     }
@@ -82,6 +88,26 @@ impl Machine {
     /// By the vCPU's id. A mailbox's lock comes before the memory's.
     pub fn mailboxes(&self) -> &'static [SpinMutex<Mailbox>] {
         self.mailboxes
+    }
+
+    /// There is one only while instructions are metered on several vCPUs.
+    pub fn baton(&self) -> Option<&Baton> {
+        self.baton.as_ref()
+    }
+
+    /// Has another vCPU look at its mailbox.
+    pub fn kick(&self, id: u8) {
+        hardware::kick(id);
+        if let Some(baton) = &self.baton {
+            baton.want_for(id);
+        }
+    }
+
+    /// One turn of a loop in which vCPU `id` waits for another. It must hold no lock.
+    pub fn relax(&self, id: u8) {
+        if !self.baton().is_some_and(|baton| baton.pass(id, Why::Spins)) {
+            spin_loop();
+        }
     }
 
     pub fn tally(&self, id: u8) -> &'static Tally {

@@ -100,7 +100,7 @@ pub fn cpuid(vcpu: &mut Vcpu) {
     vcpu.skip(2);
 }
 
-/// MOV to CR0, CR4 or CR8.
+/// MOV to CR0, CR3, CR4 or CR8.
 pub fn write_control_register(vcpu: &mut Vcpu) -> Result<(), Fault> {
     let found = decode::control_write(vcpu.state(), &vcpu.linear().code())?;
     let Some(ControlWrite { register, value, length }) = found else {
@@ -110,6 +110,7 @@ pub fn write_control_register(vcpu: &mut Vcpu) -> Result<(), Fault> {
     };
     let (counter, result) = match register {
         0 => (Counter::WriteCr0, control::write_cr0(vcpu.state_mut(), value)),
+        3 => (Counter::WriteCr3, control::write_cr3(vcpu.state_mut(), value)),
         4 => (Counter::WriteCr4, control::write_cr4(vcpu.state_mut(), value)),
         _ => {
             let set = |tpr| vcpu.with_apic(|apic| apic.set_tpr(tpr));

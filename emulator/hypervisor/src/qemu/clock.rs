@@ -1,8 +1,15 @@
 //! Time.
 
+use core::ops::Range;
+
 use nsgx_snp_model::apic::register;
 
 use super::hardware::{apic_read, apic_write, tsc};
+
+/// A time after `now`, by a gap that varies so that no loop keeps step with it.
+pub fn scattered(now: u64, gaps: Range<u64>) -> u64 {
+    now + gaps.start + (now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % (gaps.end - gaps.start)
+}
 
 /// Nanoseconds, from the TSC.
 #[derive(Clone, Copy)]

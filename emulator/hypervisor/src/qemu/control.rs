@@ -12,6 +12,7 @@ pub mod exit {
     pub use nsgx_abi::snp::ghcb::exit::{CPUID, IO, MSR};
     use nsgx_abi::vector;
 
+    pub const WRITE_CR3: u64 = 0x13;
     pub const WRITE_CR4: u64 = 0x14;
     pub const WRITE_CR8: u64 = 0x18;
     pub const READ_DR7: u64 = 0x27;
@@ -20,10 +21,12 @@ pub mod exit {
     const EXCEPTION: u64 = 0x40;
     pub const INVALID_OPCODE: u64 = EXCEPTION + vector::UD as u64;
     pub const GENERAL_PROTECTION: u64 = EXCEPTION + vector::GP as u64;
+    pub const PAGE_FAULT: u64 = EXCEPTION + vector::PF as u64;
     pub const INTERRUPT: u64 = 0x60;
     pub const WRITE_CR0: u64 = 0x65;
     pub const RDPMC: u64 = 0x6f;
     pub const INVD: u64 = 0x76;
+    pub const PAUSE: u64 = 0x77;
     pub const HLT: u64 = 0x78;
     pub const INVLPGA: u64 = 0x7a;
     pub const SHUTDOWN: u64 = 0x7f;
@@ -71,6 +74,10 @@ fn all_bits_but(heap: &Heap, size: usize, clear: impl IntoIterator<Item = usize>
     map.fill(0xff);
     clear.into_iter().for_each(|bit| map[bit / 8] &= !(1 << (bit % 8)));
     Physical(map.as_ptr() as u64)
+}
+
+fn set_bit(word: &mut u32, bit: u64, on: bool) {
+    *word = *word & !(1 << bit) | u32::from(on) << bit;
 }
 
 #[repr(C)]
@@ -125,8 +132,18 @@ impl Control {
     pub(super) fn prepare(&mut self, root: Physical, traps_cr4_and_cr8: bool) {
         // QEMU 7.2 aborts if CR8 is written while an interrupt is on offer.
         let (cr4, cr8) = (traps_cr4_and_cr8, traps_cr4_and_cr8 || self.is_offering());
-        self.intercept_cr = u32::from(cr4) << exit::WRITE_CR4 | u32::from(cr8) << exit::WRITE_CR8;
+        self.intercept_cr &= 1 << exit::WRITE_CR3;
+        self.intercept_cr |= u32::from(cr4) << exit::WRITE_CR4 | u32::from(cr8) << exit::WRITE_CR8;
         self.nested_root = root.0;
+    }
+
+    pub fn trap_pause(&mut self, on: bool) {
+        set_bit(&mut self.intercept[0], exit::PAUSE - exit::INTERRUPT, on);
+    }
+
+    pub fn trap_cr3_and_page_faults(&mut self, on: bool) {
+        set_bit(&mut self.intercept_cr, exit::WRITE_CR3, on);
+        set_bit(&mut self.intercept_exceptions, nsgx_abi::vector::PF.into(), on);
     }
 
     pub fn exit_code(&self) -> u64 {

@@ -14,6 +14,8 @@ use super::physical::Physical;
 /// The hypervisor's own interrupts. Guests can't give devices these vectors, which are exceptions'.
 pub const TIMER_VECTOR: u8 = 0x1e;
 pub const KICK_VECTOR: u8 = 0x1f;
+/// Linux gives devices no vector of this priority.
+const BATON_VECTOR: u8 = 0xfe;
 const IO_APIC_EOI: Physical = Physical(0xfec0_0040);
 
 pub fn port_read(port: u16, size: usize) -> u32 {
@@ -88,8 +90,28 @@ pub fn apic_write(register: u32, value: u32) {
 
 /// Makes a CPU leave its guest or its sleep, now or as soon as it gets there.
 pub fn kick(cpu: u8) {
+    send(cpu, KICK_VECTOR);
+}
+
+pub fn send_baton(cpu: u8) {
+    send(cpu, BATON_VECTOR);
+}
+
+fn send(cpu: u8, vector: u8) {
     apic_write(register::ICR_HIGH, u32::from(cpu) << 24);
-    apic_write(register::ICR, KICK_VECTOR.into());
+    apic_write(register::ICR, vector.into());
+}
+
+/// Masked interrupts stay pending, and wake no CPU.
+pub fn mask_all_but_baton(masked: bool) {
+    apic_write(register::TPR, if masked { u32::from(BATON_VECTOR) - 0x10 } else { 0 });
+}
+
+/// All other interrupts must be masked.
+pub fn await_baton() {
+    let vector = take_interrupt(true);
+    assert!(vector == Some(BATON_VECTOR), "meter=instructions can't mask vector {vector:x?}");
+    apic_write(register::EOI, 0);
 }
 
 /// Takes one pending interrupt, sleeping until there is one if `wait` is set.

@@ -26,6 +26,13 @@ pub fn write_cr0(state: &mut Vmsa, value: u64) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Only the meter traps this. QEMU has no PCID, so no bit above an address has a meaning.
+pub fn write_cr3(state: &mut Vmsa, value: u64) -> Result<(), Fault> {
+    require(value >> 52 == 0)?;
+    state.cr3 = value;
+    Ok(())
+}
+
 pub fn write_cr4(state: &mut Vmsa, value: u64) -> Result<(), Fault> {
     require(value & !CR4_KNOWN == 0 && (value & CR4_PAE != 0 || !state.is_long_mode()))?;
     state.cr4 = value;

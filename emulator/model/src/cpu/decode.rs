@@ -7,6 +7,7 @@ use super::event::Fault;
 use super::state::State;
 
 pub const HLT: [u8; 1] = [0xf4];
+pub const PAUSE: [u8; 2] = [0xf3, 0x90];
 pub const VMMCALL: [u8; 3] = [0x0f, 0x01, 0xd9];
 pub const VMGEXIT: [u8; 4] = [0xf3, 0x0f, 0x01, 0xd9];
 pub const PVALIDATE: [u8; 4] = [0xf2, 0x0f, 0x01, 0xff];

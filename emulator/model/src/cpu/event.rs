@@ -51,6 +51,10 @@ impl Event {
         self.0 & VALID != 0
     }
 
+    pub fn is_exception(self) -> bool {
+        self.is_pending() && self.0 & KIND == KIND_EXCEPTION
+    }
+
     /// What to send again after an exit cut this event's delivery short. An interrupt is still on
     /// offer then, and an INT instruction runs again.
     pub fn repeated(self) -> Self {

@@ -1,14 +1,11 @@
 //! AP creation, by which a vCPU gets a VMSA or loses it.
 
-use core::hint::spin_loop;
-
 use nsgx_abi::snp::vmsa::EXIT_VMGEXIT;
 use nsgx_snp_model::ghcb::operands::{ApCreation, FixedFeatures};
 use nsgx_snp_model::ghcb::page::{Failure, RAX, Request};
 use spin::mutex::SpinMutex;
 
 use crate::machine::VmsaPage;
-use crate::qemu::hardware;
 use crate::qemu::physical::Physical;
 use crate::vcpu::{Activity, Vcpu};
 
@@ -41,9 +38,9 @@ impl Vmsas {
         // The caller will next give up the old VMSA, which fails while that still runs. So wait,
         // without holding on to a VMSA that the target may be waiting for in turn.
         vcpu.leave(Activity::Running, EXIT_VMGEXIT);
-        hardware::kick(id);
+        machine.kick(id);
         while target.lock().is_restarting() && !vcpu.mailbox().is_restarting() {
-            spin_loop();
+            machine.relax(vcpu.id());
         }
         Ok(())
     }
