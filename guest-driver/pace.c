@@ -9,8 +9,8 @@
 
 #include "pace.h"
 
-/* A resident then saves a tenth of the time or more, on an EPYC 7543. */
-#define GAP_MICROSECONDS	64
+/* A resident then saves 6% of the time or more, on an EPYC 7543. */
+#define GAP_MICROSECONDS	100
 
 struct nsgx_times nsgx_times __ro_after_init;
 DEFINE_PER_CPU(struct nsgx_pace, nsgx_paces);
