@@ -37,7 +37,7 @@ $(OUT)/patched: private SDK := $(OUT)/sdk
 $(OUT)/patched: $(OUT)/sdk/nsgx-patch.toml
 $(OUT)/simulation $(OUT)/enclave_sim.so: private SIM := _sim
 
-$(PROGRAMS): app.c $(OUT)/calls_u.c ../meter/meter.c ../meter/meter.h
+$(PROGRAMS): app.c $(OUT)/calls_u.c ../meter/meter.c $(wildcard ../meter/*.h)
 	$(CC) $(FLAGS) -I../meter -DKIND='"$(@F)"' -DENCLAVE='"enclave$(SIM).signed.so"' -o $@ \
 		$(filter %.c,$^) -L$(SDK)/lib64 -Wl,--whole-archive -lsgx_uswitchless \
 		-Wl,--no-whole-archive -lsgx_urts$(SIM) -lstdc++ -pthread \

@@ -1,7 +1,7 @@
 /*
  * An empty ECALL and OCALL through Intel's SDK. KIND names the build, and ENCLAVE its enclave.
  *
- * usage: PROGRAM [switchless] [--quick]
+ * usage: PROGRAM [switchless] [--spare] [--quick]
  */
 #include <err.h>
 #include <stdbool.h>
@@ -136,10 +136,12 @@ int main(int argc, char **argv)
 	for (int i = 1; i < argc; i++) {
 		if (!strcmp(argv[i], "switchless"))
 			switchless = true;
+		else if (!strcmp(argv[i], "--spare"))
+			meter_spare = true;
 		else if (!strcmp(argv[i], "--quick"))
 			calls = 100;
 		else
-			errx(2, "usage: %s [switchless] [--quick]", argv[0]);
+			errx(2, "usage: %s [switchless] [--spare] [--quick]", argv[0]);
 	}
 	measure("ecall", run_ecalls);
 	measure("ocall", run_ocalls);

@@ -9,6 +9,6 @@ $(OUT)/plain.img: $(OUT)/io $(INITRD)
 	cat $(INITRD) >$@
 	cd $(OUT) && echo io | cpio --quiet -o -H newc -R 0:0 >>$(@F)
 
-$(OUT)/io: $(wildcard *.c *.h)
+$(OUT)/io: $(wildcard *.c *.h) ../meter/emulator.h
 	mkdir -p $(@D)
 	$(CC) -Wall -Wextra -Werror -O2 -D_GNU_SOURCE -static -o $@ $(filter %.c,$^)

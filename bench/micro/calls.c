@@ -2,6 +2,9 @@
 #include "micro.h"
 
 #define CALLS SIZED(50000, 10)
+/* They include the calls that it takes to summon a resident, and its making. */
+#define SPARE_CALLS SIZED(20000, 1000)
+#define WATCHED_CALLS SIZED(2000, 10)
 
 static void call_fast(void *tcs)
 {
@@ -20,14 +23,19 @@ static void call_vdso(void *tcs)
 
 static void measure_calls(const char *name, void (*call)(void *tcs), void *tcs)
 {
-	long calls = CALLS, eexits;
+	long calls = meter_spare ? SPARE_CALLS : CALLS, eexits;
 	struct reading cost;
 
 	call(tcs);
 	eexits = counter("eexits");
 	cost = COST(for (long i = 0; i < calls; i++) call(tcs));
 	EQUAL(counter("eexits") - eexits, calls);
-	report_cost(cost, calls, "call.%s", name);
+	report_cost(cost, calls, "%s", name);
+
+	meter_watch();
+	for (long i = 0; i < WATCHED_CALLS; i++)
+		call(tcs);
+	report_watched(WATCHED_CALLS, name);
 }
 
 struct stay {
@@ -92,7 +100,7 @@ void bench_fast_call(void)
 {
 	struct enclave *enclave = load_routine(only_exit, (struct options){});
 
-	measure_calls("fast", call_fast, tcs_of(enclave, 0));
+	measure_calls("call.fast", call_fast, tcs_of(enclave, 0));
 	unload(enclave);
 }
 
@@ -101,10 +109,22 @@ void bench_calls(void)
 	struct enclave *enclave = load_routine(only_exit, (struct options){});
 	long by_vdso = counter("vdso_entries");
 
-	measure_calls("trap", call_trap, tcs_of(enclave, 0));
+	measure_calls("call.trap", call_trap, tcs_of(enclave, 0));
 	EQUAL(counter("vdso_entries"), by_vdso);
-	measure_calls("vdso", call_vdso, tcs_of(enclave, 0));
+	measure_calls("call.vdso", call_vdso, tcs_of(enclave, 0));
 	COMPARE(counter("vdso_entries") - by_vdso, >=, CALLS);
 	unload(enclave);
 	measure_aex();
+}
+
+void bench_spare(void)
+{
+	struct enclave *enclave = load_routine(only_exit, (struct options){});
+
+	meter_spare = true;
+	measure_calls("call", call_trap, tcs_of(enclave, 0));
+	measure_calls("call.fast", call_fast, tcs_of(enclave, 0));
+	measure_calls("call.vdso", call_vdso, tcs_of(enclave, 0));
+	meter_spare = false;
+	unload(enclave);
 }

@@ -1,6 +1,7 @@
 /*
  * micro GROUP...             benchmarks the driver and the monitor; runs.toml has each group's VM
- * micro --quick [GROUP...]   runs those groups, or all, with tiny counts; give it --epc 2M
+ * micro --quick [GROUP...]   runs those groups, or all that are meant for this VM's number of
+ *                            vCPUs, with tiny counts; give it --epc 2M
  */
 #include <err.h>
 
@@ -20,6 +21,14 @@ static const struct check groups[] = {
 	{ "evict_parallel", bench_evict_parallel },
 	{ "demand", bench_demand },
 	{ "scale", bench_scale },
+	{ "many", bench_many },
+	{ "wake", bench_wake },
+}, groups_for_two[] = {
+	{ "shared_meter", bench_shared_meter },
+	{ "spare", bench_spare },
+	{ "idle", bench_idle },
+	{ "busy", bench_busy },
+	{ "munmap", bench_munmap },
 };
 
 bool quick;
@@ -32,11 +41,12 @@ static uint64_t less(uint64_t whole, uint64_t part)
 struct reading beyond(struct reading whole, struct reading part)
 {
 	return (struct reading){
-		less(whole.round_trips, part.round_trips),
-		less(whole.other_exits, part.other_exits),
-		less(whole.instructions, part.instructions),
-		less(whole.vmpl0_instructions, part.vmpl0_instructions),
-		less(whole.cycles, part.cycles),
+		.round_trips = less(whole.round_trips, part.round_trips),
+		.other_exits = less(whole.other_exits, part.other_exits),
+		.hand_overs = less(whole.hand_overs, part.hand_overs),
+		.instructions = less(whole.instructions, part.instructions),
+		.vmpl0_instructions = less(whole.vmpl0_instructions, part.vmpl0_instructions),
+		.cycles = less(whole.cycles, part.cycles),
 	};
 }
 
@@ -46,11 +56,31 @@ void keep_least(struct reading *least, struct reading cost)
 		*least = cost;
 }
 
+void free_of_cpu(void)
+{
+	cpu_set_t all;
+
+	memset(&all, 0xff, sizeof(all));
+	REQUIRE(!sched_setaffinity(0, sizeof(all), &all));
+}
+
+static bool has_two_cpus(void)
+{
+	return sysconf(_SC_NPROCESSORS_ONLN) == 2;
+}
+
 static const struct check *find_group(const char *name)
 {
 	for (size_t i = 0; i < COUNT(groups); i++)
 		if (!strcmp(name, groups[i].name))
 			return &groups[i];
+	for (size_t i = 0; i < COUNT(groups_for_two); i++) {
+		if (strcmp(name, groups_for_two[i].name))
+			continue;
+		if (!has_two_cpus())
+			errx(2, "the group '%s' needs --cpus 2", name);
+		return &groups_for_two[i];
+	}
 	errx(2, "there is no group '%s'; runs.toml has them all", name);
 }
 
@@ -70,7 +100,9 @@ int main(int count, char **arguments)
 	for (int i = 1; i < count; i++)
 		if (strcmp(arguments[i], "--quick"))
 			find_group(arguments[i])->run();
-	for (size_t i = 0; !named && i < COUNT(groups); i++)
+	for (size_t i = 0; !named && !has_two_cpus() && i < COUNT(groups); i++)
 		groups[i].run();
+	for (size_t i = 0; !named && has_two_cpus() && i < COUNT(groups_for_two); i++)
+		groups_for_two[i].run();
 	return 0;
 }

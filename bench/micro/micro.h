@@ -2,6 +2,9 @@
 #ifndef MICRO_H
 #define MICRO_H
 
+#include <sched.h>
+#include <x86intrin.h>
+
 #include "checks/check.h"
 #include "meter.h"
 
@@ -30,8 +33,11 @@ struct reading beyond(struct reading whole, struct reading part);
 void keep_least(struct reading *least, struct reading cost);
 #define DEAREST ((struct reading){ .instructions = UINT64_MAX, .cycles = UINT64_MAX })
 
+/* Undoes keep_to_cpu(). */
+void free_of_cpu(void);
+
 /* The programs of routines.S. Each is the whole code of an enclave. */
-extern const char only_exit[], count_down[], read_pages[], bump_pages[];
+extern const char only_exit[], count_down[], spin[], read_pages[], bump_pages[];
 /* As load(), but every thread starts at the routine. */
 struct enclave *load_routine(const char *routine, struct options options);
 /* For read_pages and bump_pages. */
@@ -70,5 +76,12 @@ void bench_evict(void);
 void bench_evict_parallel(void);
 void bench_demand(void);
 void bench_scale(void);
+void bench_many(void);
+void bench_wake(void);
+void bench_shared_meter(void);
+void bench_spare(void);
+void bench_busy(void);
+void bench_idle(void);
+void bench_munmap(void);
 
 #endif

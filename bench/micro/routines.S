@@ -46,6 +46,17 @@ routine count_down
 	mov	%rax, RESULT(%rdi)
 	eexit
 
+/* Until B is zero: counts down from A, adds one to RESULT, and pauses. */
+routine spin
+1:	mov	A(%rdi), %rax
+2:	dec	%rax
+	jnz	2b
+	incq	RESULT(%rdi)
+	pause
+	cmpq	$0, B(%rdi)
+	jne	1b
+	eexit
+
 routine read_pages
 	walk	mov (%rsi), %rax
 

@@ -1,4 +1,6 @@
 /* The cost of a call and of a page, at some number of pages, enclaves or threads and at ten times it. */
+#include <sys/resource.h>
+
 #include "micro.h"
 
 #define CALLS SIZED(3000, 20)
@@ -152,6 +154,22 @@ static void with_threads(struct trial *trial)
 		EQUAL(pthread_join(callers[t].id, NULL), 0);
 	pthread_barrier_destroy(&barrier);
 	unload(enclave);
+}
+
+static void call_in_turn(const char *name, size_t count)
+{
+	struct trial trial = { 0 };
+
+	with_enclaves_of(&trial, count, CALL_PAGES);
+	report_cost(trial.of[CALL_COST].cost, trial.of[CALL_COST].operations, "call.many.%s", name);
+}
+
+void bench_many(void)
+{
+	/* Each enclave is an open file. */
+	REQUIRE(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 4096 }));
+	call_in_turn("alone", 1);
+	call_in_turn("in_turn", SIZED(1000, 5));
 }
 
 void bench_scale(void)

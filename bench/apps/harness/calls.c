@@ -62,7 +62,8 @@ void bench_syscalls(void)
 
 	EACH_SIDE(side) {
 		struct instance *instance = open_instance(side, 0);
-		u64 count = scaled(syscall_counts[side]);
+		/* Each figure includes a resident's summons. */
+		u64 count = scaled(meter_spare && side == ENCLAVE ? 10000 : syscall_counts[side]);
 
 		for (enum syscall which = SYSCALL_NULL; which <= SYSCALL_OPEN; which++) {
 			struct call call = { ECALL_syscalls, .a = count, .b = which };

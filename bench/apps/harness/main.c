@@ -1,4 +1,4 @@
-/* apps [--quick] [GROUP]...: runs these groups of benchmarks, or all. See meter.h for the output. */
+/* apps [--quick] [--spare] [GROUP]...: runs these groups of benchmarks, or all. See meter.h for the output. */
 #include "harness.h"
 
 static const struct {
@@ -25,7 +25,7 @@ static void run_group(const char *name)
 			groups[i].run();
 			return;
 		}
-	fprintf(stderr, "usage: apps [--quick] [GROUP]...\nThere is no group '%s'. There are:", name);
+	fprintf(stderr, "usage: apps [--quick] [--spare] [GROUP]...\nThere is no group '%s'. There are:", name);
 	for (size_t i = 0; i < COUNT(groups); i++)
 		fprintf(stderr, " %s", groups[i].name);
 	fprintf(stderr, "\n");
@@ -34,11 +34,14 @@ static void run_group(const char *name)
 
 int main(int count, char **arguments)
 {
-	quick = count > 1 && !strcmp(arguments[1], "--quick");
+	int first = 1;
+
+	first += quick = first < count && !strcmp(arguments[first], "--quick");
+	first += meter_spare = first < count && !strcmp(arguments[first], "--spare");
 	loader_init();
-	for (int i = 1 + quick; i < count; i++)
+	for (int i = first; i < count; i++)
 		run_group(arguments[i]);
-	for (size_t i = 0; count == 1 + quick && i < COUNT(groups); i++)
+	for (size_t i = 0; count == first && i < COUNT(groups); i++)
 		groups[i].run();
 	return 0;
 }

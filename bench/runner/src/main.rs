@@ -89,7 +89,7 @@ fn bench() -> Result<()> {
     } else if !args.names.is_empty() {
         notes.push(format!("Only these were run: {}.", args.names.join(", ")));
     } else {
-        let excused = [("verifier.", has_reports), ("io.", has_virtiofsd)];
+        let excused = [("verifier.", has_reports), ("io.", has_virtiofsd), ("spare.sdk.", has_sdk)];
         let excused = excused.into_iter().filter_map(|(group, has)| (!has).then_some(group));
         let silent = targets::unread(&results, args.platform, excused.collect());
         notes.extend((!has_virtiofsd).then(|| format!("`io` was skipped: {}.", io::NO_VIRTIOFSD)));

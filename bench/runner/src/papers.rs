@@ -1,7 +1,10 @@
 //! The figures that the papers give in their text or tables. All were measured on hardware.
 
 pub const SOURCES: &str = "\
-- NestedSGX: the paper that nsgx follows, on an EPYC 7543, and for Intel's SGX a Xeon E3-1270 v6.
+- NestedSGX: the paper that nsgx follows, on an EPYC 7543, and for Intel's SGX a Xeon E3-1270 v6. \
+Tables and sections are those of its preprint (arXiv 2402.11438). Of the final version, *The Road to \
+Trust* (NDSS 2025), only the abstract was at hand. It has the calls' cost, as 1.9 to 2.1 times Intel's, \
+and lowers the mean overhead of I/O workloads from 23% to under 15.68%.
 - Dinh Ngoc: Dinh Ngoc et al., *Everything You Should Know about Intel SGX Performance on \
 Virtualized Systems*, SIGMETRICS 2019.
 - IBM: a post of IBM Research Haifa on SGX's throughput by input size, on a Core i7-6820HQ.
@@ -9,12 +12,12 @@ Virtualized Systems*, SIGMETRICS 2019.
 Platinum 8369B.
 ";
 
-/// NestedSGX, table 2: the cycles of an empty ECALL and OCALL in Intel's SDK.
-pub const CALLS: [(&str, [f64; 2]); 3] = [
-    ("NestedSGX", [37_829.0, 35_281.0]),
-    ("Intel's SGX", [14_437.0, 12_586.0]),
-    ("simulation mode", [5_500.0, 3_927.0]),
-];
+/// The abstract of NestedSGX's final version: the least and the most cycles for a call.
+pub const NESTED_CALL: [f64; 2] = [32_000.0, 34_000.0];
+
+/// NestedSGX's preprint, table 2: the cycles of an empty ECALL and OCALL in Intel's SDK.
+pub const CALLS: [(&str, [f64; 2]); 2] =
+    [("Intel's SGX", [14_437.0, 12_586.0]), ("simulation mode", [5_500.0, 3_927.0])];
 
 /// NestedSGX's mean time in an enclave over its baseline, and the section that has it.
 pub const RATIOS: [(&str, f64, &str); 4] = [

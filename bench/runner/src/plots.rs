@@ -12,7 +12,11 @@ const SWEEPS: [(&str, &str); 5] = [
     ("aes_gcm", "AES-GCM"),
 ];
 
-/// For runs on several vCPUs, where instructions are not counted.
+/// Of an enclave that only leaves.
+pub const BARE_CALLS: [&str; 6] =
+    ["call.trap", "call.fast", "call.vdso", "spare.call", "spare.call.fast", "spare.call.vdso"];
+
+/// For runs in which instructions are not counted.
 const EXITS_ALONE: &str = "modelled cycles of round trips and other exits alone";
 
 pub fn unit(platform: Platform) -> &'static str {
@@ -56,17 +60,19 @@ fn panel(title: &str, unit: &str, marks: Marks) -> Panel {
 }
 
 fn calls(results: &Results, unit: &str) -> Vec<Panel> {
-    let unit = format!("{unit} (grey: cycles measured in NestedSGX's table 2)");
+    let unit = format!("{unit} (grey: cycles measured by NestedSGX)");
     let bar = |name: String| Some(ours(&name, results.cost(&name)?));
     let kinds = ["ecall", "ocall"].into_iter().enumerate().map(|(index, call)| {
-        let bare = ["call.fast", "call.trap", "call.switchless"].map(String::from);
+        let bare = BARE_CALLS.into_iter().chain(["call.switchless"]).map(String::from);
         let own = ["empty", "2k.in", "2k.out", "2k.both", "switchless"]
             .map(|kind| format!("{call}.{kind}"));
         let sdk =
             ["stock", "patched", "switchless", "simulation"].map(|s| format!("sdk.{s}.{call}"));
-        let names = bare.into_iter().filter(|_| index == 0).chain(own).chain(sdk);
+        let spare = ["stock", "patched"].map(|s| format!("spare.sdk.{s}.{call}"));
+        let names = bare.filter(|_| index == 0).chain(own).chain(sdk).chain(spare);
+        let nested = theirs("paper: NestedSGX, at least", papers::NESTED_CALL[0]);
         let paper = papers::CALLS.map(|(on, cycles)| theirs(format!("paper: {on}"), cycles[index]));
-        let bars = names.filter_map(bar).chain(paper).collect();
+        let bars = names.filter_map(bar).chain([nested]).chain(paper).collect();
         panel(&format!("One {}", call.to_uppercase()), &unit, Marks::Bars(bars))
     });
     let switchless =
@@ -96,9 +102,9 @@ fn ratios(results: &Results, unit: &str) -> Vec<Panel> {
     let unit = format!("{unit}, enclave over native");
     vec![
         panel("Workloads", &unit, bars(&["compute", "memory", "hashjoin", "sqlite", "tls"])),
-        panel("An HTTP server, by bytes served", &unit, bars(&["http"])),
+        panel("An HTTP server, by bytes served", &unit, bars(&["http", "spare.http"])),
         panel("The first touch of a page", &unit, bars(&["first_touch"])),
-        panel("System calls", &unit, bars(&["syscall"])),
+        panel("System calls", &unit, bars(&["syscall", "spare.syscall"])),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! `results.md`.
 
-use nsgx_cost::{OTHER_EXIT_CYCLES, ROUND_TRIP_CYCLES};
+use nsgx_cost::{HAND_OVER_CYCLES, OTHER_EXIT_CYCLES, ROUND_TRIP_CYCLES};
 
 use crate::numbers::full;
 use crate::results::Results;
@@ -11,21 +11,39 @@ pub fn markdown(results: &Results, platform: Platform, notes: &[String]) -> Stri
         Platform::Snp => "Cycles are measured, on SEV-SNP hardware.".into(),
         Platform::Emulator => format!(
             "Counted on the emulator. Cycles and their ratios are modelled, not measured: \
-             instructions + {} × round trips + {} × other exits. `run`, `io` and `verifier` are \
-             timed on this machine.",
+             instructions + {} × round trips + {} × other exits + {} × hand-overs. `wake` and \
+             `idle` are by the guest's clock. `run`, `io` and `verifier` are timed on this machine.",
             full(ROUND_TRIP_CYCLES),
-            full(OTHER_EXIT_CYCLES)
+            full(OTHER_EXIT_CYCLES),
+            full(HAND_OVER_CYCLES)
         ),
     };
     let notes: String = notes.iter().map(|note| format!("{note}\n")).collect();
     let targets = table(["Name", "Result", "Target", ""], &targets::rows(results, platform));
     let mut text = format!("# Benchmarks\n\n{method}\n{notes}\n## Targets\n\n{targets}");
+    let rows = calls(results);
+    if !rows.is_empty() {
+        let cost = format!("In {}", plots::unit(platform));
+        let heads = ["Call", &cost, "CPU time, with the spinning", "Exceptions; CR3 writes"];
+        text += &format!("\n## Calls\n\n{}", table(heads, &rows));
+    }
     let rows = beside_papers(results, plots::unit(platform));
     if !rows.is_empty() {
         let table = table(["Figure", "nsgx", "The papers", "Source"], &rows);
         text += &format!("\n## Beside the papers\n\n{table}\n{}", papers::SOURCES);
     }
     text
+}
+
+/// The bare calls, with what the model has no price for.
+fn calls(results: &Results) -> Vec<[String; 4]> {
+    let row = |name: &str| {
+        let (cost, get) = (results.cost(name)?, |figure| results.get(&format!("{name}.{figure}")));
+        let cpu = get("cpu_cycles").or(get("cpu_modelled_cycles")).unwrap_or(cost);
+        let events = ["exceptions", "cr3_writes"].into_iter().filter_map(get).map(full);
+        Some([format!("`{name}`"), full(cost), full(cpu), events.collect::<Vec<_>>().join("; ")])
+    };
+    plots::BARE_CALLS.into_iter().filter_map(row).collect()
 }
 
 fn beside_papers(results: &Results, unit: &str) -> Vec<[String; 4]> {
@@ -35,18 +53,22 @@ fn beside_papers(results: &Results, unit: &str) -> Vec<[String; 4]> {
     };
     for (index, call) in ["ecall", "ocall"].into_iter().enumerate() {
         let theirs = papers::CALLS.map(|(on, cycles)| format!("{} {on}", full(cycles[index])));
-        let [nested, intel, simulation] = theirs;
-        for (name, theirs) in [
+        let [intel, simulation] = theirs.map(|cycles| (cycles, "NestedSGX, table 2"));
+        let range = papers::NESTED_CALL.map(full).join(" to ");
+        let nested = (format!("{range} NestedSGX, with the SDK"), "NestedSGX, final abstract");
+        for (name, (theirs, source)) in [
             ("sdk.stock.CALL", &nested),
             ("sdk.patched.CALL", &nested),
-            ("CALL.empty", &format!("{nested}, with the SDK")),
+            ("CALL.empty", &nested),
+            ("spare.sdk.stock.CALL", &intel),
+            ("spare.sdk.patched.CALL", &intel),
             ("sdk.switchless.CALL", &intel),
             ("sdk.simulation.CALL", &simulation),
         ] {
             let name = name.replace("CALL", call);
             let exits = results.get(&format!("{name}.modelled_exit_cycles"));
             let what = format!("`{name}`, {unit}{}", exits.map_or("", |_| " of exits alone"));
-            row(what, results.cost(&name).or(exits), theirs.clone(), "NestedSGX, table 2");
+            row(what, results.cost(&name).or(exits), theirs.clone(), source);
         }
     }
     for (group, ratio, section) in papers::RATIOS {

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use nsgx_cost::modelled_cycles;
+use nsgx_cost::{HAND_OVER_CYCLES, modelled_cycles};
 
 use crate::Platform;
 
 /// Each of these gets the worst ratio of its members.
-const GROUPS: [&str; 5] = ["compute", "memory", "hashjoin", "sqlite", "tls"];
+const GROUPS: [&str; 8] =
+    ["compute", "memory", "hashjoin", "sqlite", "tls", "spare.http", "spare.syscall", "busy"];
+/// A name that has both of these endings gets the ratio of their costs.
+const SIDES: [[&str; 2]; 3] = [[".enclave", ".native"], [".auto", ".off"], [".in_turn", ".alone"]];
 
 #[derive(Default)]
 pub struct Results(BTreeMap<String, f64>);
@@ -31,17 +34,25 @@ impl Results {
     pub fn derive(&mut self) {
         for (name, round_trips) in self.between("", ".round_trips") {
             let Some(exits) = self.get(&format!("{name}.other_exits")) else { continue };
-            // Instructions are counted on one vCPU only.
             let (figure, instructions) = match self.get(&format!("{name}.instructions")) {
                 Some(instructions) => ("modelled_cycles", instructions),
                 None => ("modelled_exit_cycles", 0.0),
             };
-            let cycles = modelled_cycles(instructions, round_trips, exits);
+            let hand_overs = self.get(&format!("{name}.hand_overs")).unwrap_or(0.0);
+            let cycles =
+                modelled_cycles(instructions, round_trips, exits) + HAND_OVER_CYCLES * hand_overs;
             self.0.insert(format!("{name}.{figure}"), cycles);
         }
-        for (name, enclave) in self.costs("", ".enclave") {
-            if let Some(native) = self.cost(&format!("{name}.native")).filter(|cost| *cost > 0.0) {
-                self.0.insert(format!("{name}.ratio"), enclave / native);
+        for (name, busy_cpus) in self.between("", ".busy_cpus") {
+            for unit in ["cycles", "modelled_cycles"] {
+                let cpu = self.get(&format!("{name}.{unit}")).map(|cycles| cycles * busy_cpus);
+                self.0.extend(cpu.map(|cpu| (format!("{name}.cpu_{unit}"), cpu)));
+            }
+        }
+        for [side, baseline] in SIDES {
+            for (name, cost) in self.costs("", side) {
+                let base = self.cost(&format!("{name}{baseline}")).filter(|base| *base > 0.0);
+                self.0.extend(base.map(|base| (format!("{name}.ratio"), cost / base)));
             }
         }
         for group in GROUPS {
@@ -120,6 +131,25 @@ mod tests {
     fn the_model_charges_round_trips_and_other_exits() {
         let results = Results::of("a.instructions 600, a.round_trips 1, a.other_exits 0.5");
         assert_eq!(results.get("a.modelled_cycles"), Some(24_850.0));
+    }
+
+    #[test]
+    fn a_hand_over_is_charged_and_cpu_time_has_the_spinning() {
+        let results = Results::of(
+            "a.instructions 2000, a.round_trips 0, a.other_exits 0, a.hand_overs 0.5, a.busy_cpus 2",
+        );
+        assert_eq!(results.cost("a"), Some(2650.0));
+        assert_eq!(results.get("a.cpu_modelled_cycles"), Some(5300.0));
+    }
+
+    #[test]
+    fn residents_and_many_enclaves_have_baselines_of_their_own() {
+        let results = Results::of(
+            "busy.a.auto.cycles 3, busy.a.off.cycles 2, busy.b.auto.cycles 5, busy.b.off.cycles 5, \
+             call.many.in_turn.cycles 8, call.many.alone.cycles 2",
+        );
+        assert_eq!(results.get("busy.ratio"), Some(1.5));
+        assert_eq!(results.get("call.many.ratio"), Some(4.0));
     }
 
     #[test]
