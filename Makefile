@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 PLATFORM = emulator
 QEMU = qemu-system-x86_64
 
-.PHONY: all demo test bench soak fuzz guards test-files test-crowd test-packages deb install
+.PHONY: all demo test bench soak fuzz guards miri test-files test-crowd test-packages deb install
 
 all:
 	@scripts/install-tools.sh
@@ -43,6 +43,10 @@ fuzz:
 guards: all
 	@scripts/build-tests.sh
 	@scripts/guards.sh
+
+miri:
+	@scripts/install-tools.sh
+	@scripts/miri.sh
 
 # Outside suites for shared folders, and 100,000 files.
 test-files: all

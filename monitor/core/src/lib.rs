@@ -36,7 +36,7 @@ use nsgx_abi::call::Info;
 
 pub use self::enclave::Call;
 pub use self::hardware::{Gone, Hardware, OwnPages};
-pub use self::memory::{Claim, Frame, GUEST_VMPL};
+pub use self::memory::{Claim, Frame, GUEST_VMPL, Memory};
 pub use self::shadow::{Table, UserRoot};
 pub use self::svsm::GUEST_FEATURES;
 

@@ -10,7 +10,7 @@ use nsgx_abi::snp::svsm::{self, PageList, entry};
 use nsgx_abi::snp::vmsa::{EFER_SVME, EXIT_VMGEXIT, Vmsa};
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use nsgx_core::launch::{Launch, Parameters, STUB};
-use nsgx_core::{GUEST_FEATURES, GUEST_VMPL, Hardware, Monitor, OwnPages};
+use nsgx_core::{GUEST_FEATURES, GUEST_VMPL, Hardware, Memory, Monitor, OwnPages};
 use nsgx_psp::{Chip, PageType};
 use nsgx_snp_model::rmp::Access;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -41,6 +41,27 @@ pub struct Vcpu {
     pub scratch: Gpa,
 }
 
+/// With the secrets page.
+fn power_on(tcb: u64, ram: u64, sizes: &Sizes) -> (World, OwnPages, [u8; PAGE_SIZE]) {
+    let (chip, mut secrets) = (Chip::new([7; 32], tcb), [0; PAGE_SIZE]);
+    let mut psp = nsgx_psp::Launch::start(chip, 0x3_0000, &[9; 32]).unwrap();
+    psp.update(0, PageType::Secrets, &mut secrets);
+    let mut world = World::new(psp.finish(None, [0; 32]).unwrap(), ram);
+    let boot_epc = Span { start: sizes.epc(), size: u64::from(sizes.boot_epc_pages) * PAGE };
+    boot_epc.pages().for_each(|page| world.launch(page).is_epc = true);
+    (world, OwnPages { boot_epc, boot_vmsa: Gpa(HEAP.0 - PAGE) }, secrets)
+}
+
+/// The record and the shadows alone, on two CPUs, with two pages of boot EPC and one slot. That
+/// takes no signature, which Miri could not make.
+pub fn bare_memory() -> (Memory<Cpu>, [Cpu; 2]) {
+    let (ram, sizes) = (nsgx_abi::LARGE_PAGE, Sizes::new(2, 0, 2, 3));
+    let (world, own, _) = power_on(0, ram, &sizes);
+    let world = Arc::new(Mutex::new(world));
+    let cpus = [0, 1].map(|number| Cpu::new(number, world.clone(), own));
+    (Memory::new(&cpus[0], Gpa(ram), 2, &sizes), cpus)
+}
+
 impl Machine {
     /// Where the guest finds its copy.
     pub const SECRETS: Gpa = Gpa(0);
@@ -65,17 +86,10 @@ impl Machine {
 
     /// The same on firmware of this TCB, with these parameters.
     pub fn launch_on(tcb: u64, ram: u64, sizes: Sizes) -> [Vcpu; CPUS] {
-        let (chip, mut secrets) = (Chip::new([7; 32], tcb), [0; PAGE_SIZE]);
-        let mut psp = nsgx_psp::Launch::start(chip, 0x3_0000, &[9; 32]).unwrap();
-        psp.update(0, PageType::Secrets, &mut secrets);
-        let mut world = World::new(psp.finish(None, [0; 32]).unwrap(), ram);
-
+        let (mut world, own, secrets) = power_on(tcb, ram, &sizes);
         let cpus = CPUS.try_into().unwrap();
-        let boot_epc = Span { start: sizes.epc(), size: u64::from(sizes.boot_epc_pages) * PAGE };
-        let own = OwnPages { boot_epc, boot_vmsa: Gpa(HEAP.0 - PAGE) };
         let code = Span { start: Gpa(FREE.0 - PAGE), size: PAGE };
         STUB.pages().chain(code.pages()).for_each(|page| _ = world.launch(page));
-        boot_epc.pages().for_each(|page| world.launch(page).is_epc = true);
         let vmsa = world.launch(own.boot_vmsa);
         vmsa.is_vmsa = true;
         vmsa.bytes.copy_from_slice(Vmsa::after_reset(GUEST_VMPL, GUEST_FEATURES).as_bytes());

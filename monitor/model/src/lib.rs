@@ -13,5 +13,5 @@ pub mod signer;
 
 pub use self::cpu::{Cpu, Step, with_scheduler};
 pub use self::enclave::{DATA, ELRANGE, Enclave, OUTSIDE};
-pub use self::guest::{BOOT_PAGES, CPUS, FREE, MAX_PAGES, Machine, Vcpu};
+pub use self::guest::{BOOT_PAGES, CPUS, FREE, MAX_PAGES, Machine, Vcpu, bare_memory};
 pub use self::memory::{RAM, Spoil, World};
