@@ -79,6 +79,7 @@ double meter_process_nanoseconds(void)
 
 	if (!threads)
 		err(2, "cannot list this process's threads");
+	// cppcheck-suppress readdirCalled ; no other thread has this stream
 	for (struct dirent *thread; (thread = readdir(threads));)
 		meter_nanoseconds(CLOCK_OF_THREAD(atoi(thread->d_name)));
 	closedir(threads);
