@@ -315,7 +315,7 @@ CHECK(residents, a_lengthy_call_comes_back_to_its_caller)
 
 	signal(SIGALRM, end_the_spin);
 	for (int tries = 0; !tries || counter("call_outs") == call_outs; tries++) {
-		struct request spin = REQUEST(OP_SPIN, 0);
+		struct request spin = REQUEST(OP_PAUSE, 0);
 
 		COMPARE(tries, <, 100);
 		until = &spin.a;

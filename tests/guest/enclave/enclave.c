@@ -122,6 +122,10 @@ void serve(struct request *request, void *tcs, char *outside_stack)
 		while (!request->a)
 			request->result = ++result;
 		break;
+	case OP_PAUSE:
+		while (!request->a)
+			__asm__ volatile("pause");
+		break;
 	case OP_WATCH:
 		while (!request->a)
 			request->result = result = *(volatile u64 *)b;

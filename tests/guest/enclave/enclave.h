@@ -42,6 +42,7 @@ enum op {
 	OP_FILL,	/* fills b pages at a with the pattern for seed c */
 	OP_VERIFY,	/* returns how many words there differ from that pattern */
 	OP_SPIN,	/* counts in result until a is not zero */
+	OP_PAUSE,	/* waits until a is not zero, with PAUSE, at which emulated CPUs take turns */
 	OP_WATCH,	/* copies the word at b to result until a is not zero */
 	OP_COUNT,	/* increments the word at b until a is not zero; returns how often */
 	OP_REGISTERS,	/* runs the struct registers at a */
