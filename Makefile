@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 PLATFORM = emulator
 QEMU = qemu-system-x86_64
 
-.PHONY: all demo test bench soak fuzz guards miri test-files test-crowd test-packages deb install
+.PHONY: all demo test bench soak fuzz guards miri test-files test-crowd test-gramine test-packages deb install
 
 all:
 	@scripts/install-tools.sh
@@ -57,6 +57,11 @@ test-files: all
 test-crowd: all
 	@scripts/build-tests.sh
 	@scripts/test.sh --test run_ports -- --ignored
+
+# Gramine's own suites, if GRAMINE and GRAMINE_SOURCE name a build of it. One VM takes 10 GiB.
+test-gramine: all
+	@scripts/build-tests.sh
+	@NEXTEST_TEST_THREADS=1 scripts/test.sh --test gramine -- --ignored
 
 # The tests that need root, a Debian disk or a second build.
 test-packages: deb

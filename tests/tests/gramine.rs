@@ -55,7 +55,7 @@ fn suite(folder: &str, edmm: bool, epc: &str, left_out: &[(&str, &str)]) {
     output(sign.envs(environment).current_dir(signed)).success();
 
     let mut options =
-        ["--cpus=2", "--epc", epc, "--memory=1G", "--timeout", "28800"].map(String::from).to_vec();
+        ["--cpus=2", "--epc", epc, "--memory=1G", "--timeout", "10000"].map(String::from).to_vec();
     options.extend([&prefix, &ours].map(|shared| format!("--mount={shared}:ro")));
     options.extend(environment.map(|(name, value)| format!("--env={name}={value}")));
     options.extend(var("PYTEST_ADDOPTS").map(|value| format!("--env=PYTEST_ADDOPTS={value}")));
@@ -92,21 +92,25 @@ fn suite(folder: &str, edmm: bool, epc: &str, left_out: &[(&str, &str)]) {
 }
 
 #[test]
+#[ignore = "slow; run `make test-gramine`"]
 fn gramines_pal_suite_passes_without_edmm() {
     suite("pal/regression", false, "8448M", &PAL_LEFT_OUT);
 }
 
 #[test]
+#[ignore = "slow; run `make test-gramine`"]
 fn gramines_pal_suite_passes_with_edmm() {
     suite("pal/regression", true, "256M", &PAL_LEFT_OUT);
 }
 
 #[test]
+#[ignore = "slow; run `make test-gramine`"]
 fn gramines_libos_suite_passes_without_edmm() {
     suite("libos/test/regression", false, "8448M", &LIBOS_LEFT_OUT);
 }
 
 #[test]
+#[ignore = "slow; run `make test-gramine`"]
 fn gramines_libos_suite_passes_with_edmm() {
     suite("libos/test/regression", true, "4608M", &LIBOS_LEFT_OUT);
 }

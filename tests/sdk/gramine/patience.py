@@ -3,4 +3,4 @@
 from graminelibos.regression import RegressionTestCase
 
 # Each run gets the greater of this and the test's own limit.
-RegressionTestCase.DEFAULT_TIMEOUT = 1200
+RegressionTestCase.DEFAULT_TIMEOUT = 3600
