@@ -62,7 +62,7 @@ u64 nsgx_slice_to_timer(void)
 
 	this_cpu_write(nsgx_paces.deadline, deadline);
 	/* Timers then run from the tick, and nobody keeps the deadline. */
-	if (hrtimer_resolution != HIGH_RES_NSEC)
+	if (hrtimer_resolution > 1)
 		return 0;
 	return max3(ktime_sub(deadline, ktime_get()), least, 1);
 }
