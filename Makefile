@@ -2,6 +2,10 @@ PREFIX ?= /usr/local
 # For `make test` and `make bench`: emulator or snp, and the QEMU for snp.
 PLATFORM = emulator
 QEMU = qemu-system-x86_64
+# For the tests' VMs that don't choose: off or always.
+ifdef RESIDENTS
+export NSGX_TEST_RESIDENTS = $(RESIDENTS)
+endif
 
 .PHONY: all demo test bench soak fuzz guards miri test-files test-crowd test-gramine test-packages deb install
 

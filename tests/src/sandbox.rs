@@ -112,6 +112,10 @@ impl Sandbox {
         for (option, value) in defaults.into_iter().filter(|(name, _)| !options.contains(name)) {
             command.arg(option).arg(value);
         }
+        let has_choice = !options.iter().any(|option| ["--residents", "--disk"].contains(option));
+        if let Some(mode) = std::env::var_os("NSGX_TEST_RESIDENTS").filter(|_| has_choice) {
+            command.arg("--residents").arg(mode);
+        }
         for folder in ["tests", "examples", "fortanix/bin"] {
             let path = crate::root().join("target").join(folder);
             if path.exists() && !self.leaves_root {
