@@ -26,16 +26,6 @@ void wake_worker(void)
 		REQUIRE(!sem_post(&bell));
 }
 
-/* A thread that is started next inherits it. */
-static void move_to_cpu(int cpu)
-{
-	cpu_set_t set = { 0 };
-
-	CPU_SET(cpu, &set);
-	if (sched_setaffinity(0, sizeof(set), &set))
-		fail(__FILE__, __LINE__, "switchless calls need a second CPU: run with --cpus 2");
-}
-
 static void stop(int signal)
 {
 	(void)signal;
@@ -87,10 +77,11 @@ static void measure_calls(struct instance *instance, u64 (*calls)(struct instanc
 
 	memset(&slot, 0, sizeof(slot));
 	REQUIRE(!sem_init(&bell, 0, 0));
-	move_to_cpu(1);
+	/* The worker inherits it. */
+	keep_to_cpu(1);
 	before = meter_read_at_rest();
 	EQUAL(pthread_create(&thread, NULL, worker, instance), 0);
-	move_to_cpu(0);
+	keep_to_cpu(0);
 	alarm(MOST_SECONDS);
 	REQUIRE(count = calls(instance, count));
 	report_cost(meter_since(before), count, "%s", name);
@@ -108,6 +99,8 @@ void bench_switchless(void)
 	cpu_set_t usual;
 
 	REQUIRE(!sched_getaffinity(0, sizeof(usual), &usual));
+	if (CPU_COUNT(&usual) < 2)
+		fail(__FILE__, __LINE__, "switchless calls need a second CPU: run with --cpus 2");
 	signal(SIGALRM, stop);
 	measure_calls(instance, ecalls, work_inside, "call.switchless");
 	measure_calls(instance, ocalls, work_outside, "ocall.switchless");
