@@ -48,7 +48,7 @@ add_sources() {
     key-vault) sources+=(examples/key-vault) ;;
     ra-tls) sources+=(examples/{ra-tls,key-vault}) ;;
     guest) sources+=(tests/guest guest-driver/{uapi,*.h}) ;;
-    micro) sources+=(bench/{micro,meter} tests/guest) ;;
+    micro) sources+=(bench/{micro,meter} tests/guest sdk-patches/quote guest-driver/uapi) ;;
     sealer) sources+=(tests/sealer examples/key-vault/evidence) ;;
     spinner) sources+=(tests/spinner) ;;
     hostile) add_crate $firmware/nsgx-hostile ;;

@@ -27,7 +27,7 @@ struct image_header {
 	X(cipher) X(huffman) X(float_emulation) X(fourier) X(neural_net) X(lu) X(allocate)  \
 	X(read) X(write) X(copy) X(sequential) X(random) X(keep) X(find_max) X(make_tables) \
 	X(join) X(ycsb_load) X(ycsb_run) X(sha256) X(aes_gcm) X(configure_server) X(serve)  \
-	X(configure_client) X(connect) X(get) X(disconnect)
+	X(configure_client) X(connect) X(get) X(disconnect) X(seal) X(unseal) X(attest)
 
 #define ECALL_NUMBER(name) ECALL_##name,
 enum ecall { ECALLS(ECALL_NUMBER) ECALL_COUNT };

@@ -2,10 +2,13 @@
 TARGET := $(abspath ../../target)
 OUT ?= $(TARGET)/bench/micro
 GUEST := ../../tests/guest
+SDK := ../../sdk-patches
+DRIVER := ../../guest-driver
 
-SOURCES := $(wildcard *.c *.S) meter.c check.c loader.c enter.S embedded.S
-HEADERS := $(wildcard *.h ../meter/*.h $(GUEST)/checks/*.h $(GUEST)/enclave/*.h)
-vpath %.c ../meter $(GUEST)/checks
+SOURCES := $(wildcard *.c *.S) meter.c aesm.c check.c loader.c enter.S embedded.S
+HEADERS := $(wildcard *.h ../meter/*.h $(GUEST)/checks/*.h $(GUEST)/enclave/*.h $(SDK)/quote/*.h \
+	$(DRIVER)/uapi/*.h)
+vpath %.c ../meter $(GUEST)/checks $(SDK)/quote
 vpath %.S $(GUEST)/checks
 
 .DELETE_ON_ERROR:
@@ -14,7 +17,8 @@ $(OUT)/micro: $(SOURCES:%=$(OUT)/objects/%.o)
 
 $(OUT)/objects/%.o: % $(HEADERS)
 	mkdir -p $(@D)
-	$(CC) -Wall -Wextra -Werror -O2 -g -D_GNU_SOURCE -I../meter -I$(GUEST) -Wa,-I$(OUT) -c -o $@ $<
+	$(CC) -Wall -Wextra -Werror -O2 -g -D_GNU_SOURCE -I../meter -I$(GUEST) -I$(SDK) -I$(DRIVER) \
+		-Wa,-I$(OUT) -c -o $@ $<
 
 $(OUT)/objects/embedded.S.o: $(OUT)/enclave.bin $(OUT)/signer.pem
 

@@ -7,6 +7,14 @@
 
 #include "micro.h"
 
+static void bench_spare_services(void)
+{
+	meter_spare = true;
+	bench_exceptions();
+	bench_threads();
+	meter_spare = false;
+}
+
 static const struct check groups[] = {
 	{ "meter", bench_meter },
 	{ "fast_call", bench_fast_call },
@@ -23,12 +31,16 @@ static const struct check groups[] = {
 	{ "scale", bench_scale },
 	{ "many", bench_many },
 	{ "wake", bench_wake },
+	{ "quotes", bench_quotes },
+	{ "exceptions", bench_exceptions },
+	{ "threads", bench_threads },
 }, groups_for_two[] = {
 	{ "shared_meter", bench_shared_meter },
 	{ "spare", bench_spare },
 	{ "idle", bench_idle },
 	{ "busy", bench_busy },
 	{ "munmap", bench_munmap },
+	{ "spare_services", bench_spare_services },
 };
 
 bool quick;

@@ -38,6 +38,7 @@ void free_of_cpu(void);
 
 /* The programs of routines.S. Each is the whole code of an enclave. */
 extern const char only_exit[], count_down[], spin[], read_pages[], bump_pages[];
+extern const char fault_and_handle[], copy_report[];
 /* As load(), but every thread starts at the routine. */
 struct enclave *load_routine(const char *routine, struct options options);
 /* For read_pages and bump_pages. */
@@ -78,6 +79,9 @@ void bench_demand(void);
 void bench_scale(void);
 void bench_many(void);
 void bench_wake(void);
+void bench_quotes(void);
+void bench_exceptions(void);
+void bench_threads(void);
 void bench_shared_meter(void);
 void bench_spare(void);
 void bench_busy(void);

@@ -57,6 +57,7 @@ void wake_worker(void);
 
 void bench_calls(void), bench_syscalls(void), bench_switchless(void), bench_compute(void);
 void bench_memory(void), bench_first_touch(void), bench_hashjoin(void), bench_sqlite(void);
-void bench_tls(void), bench_http(void), bench_sweeps(void);
+void bench_tls(void), bench_http(void), bench_sweeps(void), bench_sealing(void);
+void bench_attestation(void);
 
 #endif

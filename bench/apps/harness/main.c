@@ -8,7 +8,8 @@ static const struct {
 	{ "calls", bench_calls }, { "syscalls", bench_syscalls }, { "compute", bench_compute },
 	{ "memory", bench_memory }, { "first_touch", bench_first_touch }, { "hashjoin", bench_hashjoin },
 	{ "sqlite", bench_sqlite }, { "tls", bench_tls }, { "http", bench_http },
-	{ "sweeps", bench_sweeps }, { "switchless", bench_switchless },
+	{ "sweeps", bench_sweeps }, { "sealing", bench_sealing }, { "attestation", bench_attestation },
+	{ "switchless", bench_switchless },
 };
 
 static bool quick;
