@@ -143,7 +143,7 @@ static void measure_route(const char *name, void (*route)(void))
 	report_cost(sum, QUOTES, "quote.%s", name);
 }
 
-static void open_library(void)
+static void *open_library(void)
 {
 	void *library = dlopen("libsgx_dcap_ql.so.1", RTLD_NOW);
 
@@ -151,12 +151,14 @@ static void open_library(void)
 	REQUIRE(get_target_info = dlsym(library, "sgx_qe_get_target_info"));
 	REQUIRE(get_quote_size = dlsym(library, "sgx_qe_get_quote_size"));
 	REQUIRE(get_quote = dlsym(library, "sgx_qe_get_quote"));
+	return library;
 }
 
 void bench_quotes(void)
 {
+	void *library = open_library();
+
 	enclave = load_routine(copy_report, (struct options){});
-	open_library();
 	measure_route("ioctl", by_ioctl);
 	/* If it is the VM's first, the service asks the host for its certificates. */
 	report_cost(quote_cost(by_aesm), 1, "quote.first");
@@ -167,4 +169,5 @@ void bench_quotes(void)
 	measure_route("service_kept", by_kept_connection);
 	close(kept_connection);
 	unload(enclave);
+	dlclose(library);
 }
