@@ -14,6 +14,8 @@
     clippy::unwrap_used
 )]
 
+extern crate alloc;
+
 #[expect(clippy::arithmetic_side_effects, reason = "arithmetic in fields")]
 mod ecdsa;
 mod gcm;

@@ -37,9 +37,9 @@ fn signatures_verify_and_never_repeat() {
     }
 }
 
-/// How many bits are watched, and the secret's top word, which has half of them set.
-const BITS: usize = 32;
-const TOP: u64 = 0xb46c_a31d_0000_0000;
+/// Signing takes two bits in a turn. Each word of the secret is this, which has all pairs equally often.
+const TURNS: usize = 64;
+const WORD: u64 = 0xb46c_a31d_72d8_4e39;
 /// The unit of memory encryption, and how many of them are watched below the caller's frame.
 type Block = u128;
 const DEPTH: usize = 512;
@@ -80,8 +80,13 @@ fn set_stepping(on: bool) {
     }
 }
 
-/// The most bits of [`TOP`] that any one observation tells. `work` calls its argument before each.
-fn bits_told(work: impl FnOnce(&dyn Fn())) -> usize {
+fn pair_in(turn: usize) -> usize {
+    (WORD << (2 * turn % 64) >> 62) as usize
+}
+
+/// In how many turns one observation answers one question about the pair, at best. `work` calls its
+/// argument before each turn.
+fn turns_told(work: impl FnOnce(&dyn Fn())) -> usize {
     let mut watch = Box::new(Watch {
         stack: std::ptr::null(),
         last: [0; _],
@@ -105,7 +110,7 @@ fn bits_told(work: impl FnOnce(&dyn Fn())) -> usize {
         work(&|| {
             set_stepping(false);
             starts.borrow_mut().push((*WATCH.get()).clock);
-            set_stepping(starts.borrow().len() <= BITS);
+            set_stepping(starts.borrow().len() <= TURNS);
         });
         libc::sigaltstack(&old, std::ptr::null_mut());
     }
@@ -118,50 +123,62 @@ fn bits_told(work: impl FnOnce(&dyn Fn())) -> usize {
         history[block].push((time, value, age));
         moments.insert((time - starts[starts.partition_point(|&start| start < time) - 1], block));
     }
-    // At a moment in a bit's turn, the host observes a block's ciphertext, and whether and from when
-    // it has just come back. Each observation gets the set of bits for which it was made.
-    let wrong = moments.into_iter().flat_map(|(offset, block)| {
+    // At a moment in a turn, the host observes a block's ciphertext, and whether and from when
+    // it has just come back. Each observation gets the set of turns in which it was made.
+    let observations = moments.into_iter().flat_map(|(offset, block)| {
         let (changes, mut made) = (&history[block], HashMap::new());
-        for (turn, now) in starts[..BITS].iter().map(|start| start + offset).enumerate() {
+        for (turn, now) in starts[..TURNS].iter().map(|start| start + offset).enumerate() {
             let past = &changes[..changes.partition_point(|change| change.0 <= now)];
             let &(time, value, age) = past.last().unwrap_or(&(0, 0, None));
             for seen in [Ok(value), Err((time == now, age))] {
-                *made.entry(seen).or_insert(0) |= 1_u64 << (63 - turn);
+                *made.entry(seen).or_insert(0) |= 1_u64 << turn;
             }
         }
-        made.into_values().map(|turns| (turns ^ TOP).count_ones() as usize)
+        made.into_values()
     });
-    wrong.map(|wrong| wrong.max(BITS - wrong)).max().unwrap()
+    // A question is whether the pair is in some set: either bit, whether they are alike, or one value.
+    let answers: Vec<u64> = (1..15)
+        .map(|set| (0..TURNS).map(|turn| (set >> pair_in(turn) & 1) << turn).sum())
+        .collect();
+    let observations: HashSet<u64> = observations.collect();
+    let best = |answer: u64| observations.iter().map(move |turns| (turns ^ answer).count_zeros());
+    answers.into_iter().flat_map(best).max().unwrap() as usize
 }
 
 #[test]
 fn no_ciphertext_on_the_stack_tells_a_bit_of_the_nonce() {
+    const DRAWN_IN_A_TURN: usize = 24;
     let (random, drawn) = (randomness(2), Cell::new(0));
-    let numbers: Vec<u64> = (0..6 + 384 * 12).map(|_| random()).collect();
-    let told = bits_told(|next_bit| {
-        // Six words are drawn first, and then twelve for each bit.
+    let numbers: Vec<u64> = (0..192 * DRAWN_IN_A_TURN).map(|_| random()).collect();
+    let told = turns_told(|next_turn| {
+        // The first turns are left out, since the very first is shorter.
         let counted = || {
             let index = drawn.replace(drawn.get() + 1);
-            (index % 12 == 6).then(next_bit);
+            (index % DRAWN_IN_A_TURN == 0 && index >= TURNS * DRAWN_IN_A_TURN).then(next_turn);
             numbers[index]
         };
-        spelled(TOP).public(&counted).unwrap();
+        spelled(WORD).public(&counted).unwrap();
     });
-    // Among so many observations, chance alone gets about 25 right.
-    assert!(told < BITS - 1, "one observation tells {told} of {BITS} bits");
+    assert_eq!(drawn.get(), numbers.len(), "the turns were not where they were taken to be");
+    // Always saying no gets 48 right, and among so many observations, chance gets about 54.
+    assert!(told < TURNS - 4, "one observation tells of {told} of {TURNS} turns");
 }
 
 #[test]
-fn the_watching_host_reads_every_bit_from_a_table_lookup() {
+fn the_watching_host_learns_whatever_picks_from_a_table() {
     #[inline(never)]
-    fn look_up(table: &[Block; 2], bit: usize) {
-        black_box(table[usize::from(TOP << bit >> 63 != 0)]);
+    fn look_up(table: &[Block; 4], turn: usize) {
+        black_box(table[pair_in(turn)]);
     }
-    let told = bits_told(|next_bit| {
-        for bit in 0..=BITS {
-            next_bit();
-            look_up(&[!0 / 3, !0 / 7], bit);
-        }
-    });
-    assert_eq!(told, BITS);
+    let (yes, no) = (!0 / 3, !0 / 7);
+    // The higher bit, the lower, whether they are alike, and whether both are set.
+    for table in [[no, no, yes, yes], [no, yes, no, yes], [yes, no, no, yes], [no, no, no, yes]] {
+        let told = turns_told(|next_turn| {
+            for turn in 0..=TURNS {
+                next_turn();
+                look_up(&table, turn);
+            }
+        });
+        assert_eq!(told, TURNS);
+    }
 }
