@@ -37,6 +37,10 @@ fn the_meter_counts_known_work_exactly() {
         assert_eq!(figures[name], wanted, "{name}");
     }
     assert!(figures["aex.other_exits"] > 0.0, "the end of a time slice is an exit");
+    // A signature takes 4.4 million, and no route has two made.
+    for route in ["ioctl", "dcap_ql", "aesm", "service"] {
+        assert!(figures[&format!("quote.{route}.vmpl0_instructions")] < 5e6, "{route}");
+    }
     // Each ENCLU is one. The host's timer may add one to the ten calls.
     for (name, wanted) in [("call.trap.exceptions", 2.0), ("call.fast.exceptions", 1.0)] {
         assert_eq!(figures[name].floor(), wanted, "{name}");
