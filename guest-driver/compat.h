@@ -33,6 +33,15 @@
 #define hrtimer_setup(timer, function, clock, mode)	((void)(function), hrtimer_init(timer, clock, mode))
 #endif
 
+/* Debian exports this, and Linux itself does not. Without it no desk is bound. */
+#ifdef NSGX_HAS_NO_TASK_WORK
+#include <linux/task_work.h>
+#define NSGX_HAS_DESKS	false
+#define task_work_add(task, work, mode)	(-ESRCH)
+#else
+#define NSGX_HAS_DESKS	true
+#endif
+
 #ifdef NSGX_UNMAPPED_AREA_TAKES_MM
 #define mm_get_unmapped_area(...)	mm_get_unmapped_area(current->mm, __VA_ARGS__)
 #endif

@@ -11,18 +11,13 @@ static struct nsgx_crew *crew_of(struct mmu_notifier *notifier)
 	return container_of(notifier, struct nsgx_crew, notifier);
 }
 
-static u64 longest_wait(void)
-{
-	return 2 * nsgx_times.gap;
-}
-
 static int before_flush(struct mmu_notifier *notifier, const struct mmu_notifier_range *range)
 {
 	struct nsgx_crew *crew = crew_of(notifier);
 	bool recalled;
 
 	/* First, since they may be out before the call that asks them to has returned. */
-	WRITE_ONCE(crew->calm_at, rdtsc() + longest_wait());
+	WRITE_ONCE(crew->calm_at, rdtsc() + nsgx_times.lengthy);
 	recalled = nsgx_recall_residents(crew);
 	if (!nsgx_interrupt_stayers(range->mm) && !recalled)
 		nsgx_crew_calm(crew);
@@ -32,7 +27,7 @@ static int before_flush(struct mmu_notifier *notifier, const struct mmu_notifier
 /* Interrupts must be on. The flush may turn out not to be needed, so the wait is bounded. */
 void nsgx_crew_await_calm(struct nsgx_crew *crew)
 {
-	u64 now = rdtsc(), end = now + longest_wait();
+	u64 now = rdtsc(), end = now + nsgx_times.lengthy;
 
 	for (; nsgx_before(now, READ_ONCE(crew->calm_at)) && nsgx_before(now, end); now = rdtsc())
 		cpu_relax();

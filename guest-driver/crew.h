@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What crew.c and resident.c offer.
+ * What crew.c, resident.c and handover.c offer.
  */
 #ifndef NSGX_CREW_H
 #define NSGX_CREW_H
@@ -53,6 +53,8 @@ int nsgx_residents_init(void);
 void nsgx_residents_exit(void);
 bool nsgx_may_summon(struct nsgx_crew *crew, u64 now);
 void nsgx_summon(struct nsgx_crew *crew, u64 usual);
+
+/* handover.c */
 bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread);
 bool nsgx_recall_residents(struct nsgx_crew *crew);
 

@@ -237,6 +237,11 @@ int nsgx_enclu_init(void);
 void nsgx_enclu_exit(void);
 long nsgx_ioctl_enter(void __user *arg);
 
+/* desk.c */
+long nsgx_ioctl_enter_at_desk(void __user *arg);
+bool nsgx_desk_trap(struct pt_regs *regs);
+void nsgx_desks_exit(void);
+
 /* fault.c */
 
 /**
@@ -253,6 +258,8 @@ void nsgx_raise(struct nsgx_user *user, unsigned int vector, unsigned long error
 bool nsgx_page_fault(struct nsgx_user *user, unsigned long addr, unsigned long error_code);
 bool nsgx_epcm_fault(struct nsgx_user *user, unsigned long addr, unsigned long error_code,
 		     struct nsgx_encl *encl, u64 clock);
+bool nsgx_handle_exit(struct nsgx_user *user, const struct nsgx_exit *exit,
+		      struct nsgx_encl *encl, u64 clock);
 
 /* stats.c: each is a file in /sys/kernel/nsgx. */
 struct nsgx_counters {
@@ -269,6 +276,7 @@ struct nsgx_counters {
 	long pages_returned;
 	long entries;
 	long ioctl_entries;
+	long posted_entries;
 	long vdso_entries;
 	long entry_faults;
 	long eexits;

@@ -39,44 +39,6 @@ end:
 	return last == 0xd7;
 }
 
-static __always_inline void count_exit(const struct nsgx_exit *exit)
-{
-	if (exit->reason == NSGX_EXIT_FAULT) {
-		nsgx_count(entry_faults, 1);
-		return;
-	}
-	nsgx_count(entries, 1);
-	if (exit->reason == NSGX_EXIT_EEXIT)
-		nsgx_count(eexits, 1);
-	else if (exit->reason == NSGX_EXIT_INTERRUPT)
-		nsgx_count(aex_interrupt, 1);
-	else if (exit->vector == X86_TRAP_PF)
-		nsgx_count(aex_page_fault, 1);
-	else
-		nsgx_count(aex_exception, 1);
-}
-
-/* Returns whether the thread left for a reason that the application need not see. */
-static bool handle_exit(struct nsgx_user *user, const struct nsgx_exit *exit,
-			struct nsgx_encl *encl, u64 clock)
-{
-	if (exit->reason == NSGX_EXIT_INTERRUPT)
-		return true;
-	if (exit->reason == NSGX_EXIT_EEXIT) {
-		/* A single step, over EEXIT or over a whole enclave that has not opted in. */
-		if (user->regs->flags & X86_EFLAGS_TF)
-			nsgx_raise(user, X86_TRAP_DB, 0);
-		return false;
-	}
-	if (exit->vector != X86_TRAP_PF) {
-		nsgx_raise(user, exit->vector, exit->error_code);
-		return false;
-	}
-	if (exit->error_code & X86_PF_SGX)
-		return nsgx_epcm_fault(user, exit->address, exit->error_code, encl, clock);
-	return nsgx_page_fault(user, exit->address, exit->error_code);
-}
-
 /* RBX points at no enclave: the fault is Linux's if it is not even writable. */
 static void enter_nothing(struct nsgx_user *user)
 {
@@ -119,7 +81,7 @@ static __always_inline bool enter(struct pt_regs *regs, bool trapped, struct nsg
 	const struct nsgx_exit *exit = nsgx_run_thread(space, regs, &summons);
 	bool done;
 
-	count_exit(exit);
+	nsgx_count_exit(exit);
 	if (likely(exit->reason == NSGX_EXIT_EEXIT))
 		done = !(regs->flags & X86_EFLAGS_TF);
 	else
@@ -164,7 +126,7 @@ static bool should_reenter(struct nsgx_user *user, const struct attempt *attempt
 		nsgx_summon(attempt->space->crew, attempt->summons);
 	if (attempt->exit.reason == NSGX_EXIT_INTERRUPT)
 		nsgx_crew_await_calm(attempt->space->crew);
-	return handle_exit(user, &attempt->exit, attempt->space->encl, attempt->clock) &&
+	return nsgx_handle_exit(user, &attempt->exit, attempt->space->encl, attempt->clock) &&
 	       user->regs->ip == attempt->ip && user->regs->bx == attempt->tcs &&
 	       !(read_thread_flags() & EXIT_TO_USER_MODE_WORK & ~_TIF_NEED_RESCHED);
 }
@@ -259,7 +221,9 @@ static noinline int finish_trap(struct notifier_block *block, struct pt_regs *re
 	ours = ours || at_enclu(regs);
 	if (ours)
 		finish(&user, true, attempt);
-	else if (!last)
+	else
+		ours = nsgx_desk_trap(regs);
+	if (!ours && !last)
 		nsgx_raise(&user, X86_TRAP_UD, 0);
 	rcu_read_lock();
 	local_irq_disable();

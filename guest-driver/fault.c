@@ -212,3 +212,24 @@ bool nsgx_epcm_fault(struct nsgx_user *user, unsigned long addr, unsigned long e
 				  SIGBUS, BUS_ADRERR);
 	return bad_access(user, addr, error_code, SIGSEGV, SEGV_ACCERR);
 }
+
+/* Returns whether the thread left for a reason that the application need not see. */
+bool nsgx_handle_exit(struct nsgx_user *user, const struct nsgx_exit *exit,
+		      struct nsgx_encl *encl, u64 clock)
+{
+	if (exit->reason == NSGX_EXIT_INTERRUPT)
+		return true;
+	if (exit->reason == NSGX_EXIT_EEXIT) {
+		/* A single step, over EEXIT or over a whole enclave that has not opted in. */
+		if (user->regs->flags & X86_EFLAGS_TF)
+			nsgx_raise(user, X86_TRAP_DB, 0);
+		return false;
+	}
+	if (exit->vector != X86_TRAP_PF) {
+		nsgx_raise(user, exit->vector, exit->error_code);
+		return false;
+	}
+	if (exit->error_code & X86_PF_SGX)
+		return nsgx_epcm_fault(user, exit->address, exit->error_code, encl, clock);
+	return nsgx_page_fault(user, exit->address, exit->error_code);
+}

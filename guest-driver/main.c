@@ -67,6 +67,8 @@ static long own_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 	switch (cmd) {
 	case NSGX_IOC_ENTER:
 		return nsgx_ioctl_enter((void __user *)arg);
+	case NSGX_IOC_ENTER_AT_DESK:
+		return nsgx_ioctl_enter_at_desk((void __user *)arg);
 	case NSGX_IOC_QUOTE:
 		return ioctl_quote((void __user *)arg);
 	default:
@@ -154,6 +156,7 @@ static void __exit nsgx_exit(void)
 {
 	deregister_devices(ARRAY_SIZE(devices));
 	nsgx_enclu_exit();
+	nsgx_desks_exit();
 	nsgx_residents_exit();
 	mmu_notifier_synchronize();
 	nsgx_stats_exit();

@@ -109,6 +109,7 @@ struct nsgx_thread {
 #define NSGX_MAIL_POSTED	1
 #define NSGX_MAIL_CLAIMED	2
 #define NSGX_MAIL_DONE		3
+#define NSGX_MAIL_BOUND		4
 
 struct nsgx_terms {
 	__u64 watch;
@@ -122,6 +123,7 @@ struct nsgx_mailbox {
 	__u64 state;
 	__u64 recalled;
 	struct nsgx_terms terms;
+	__u64 answered;
 };
 
 #endif /* NSGX_MONITOR_H */

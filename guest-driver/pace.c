@@ -36,6 +36,7 @@ void __init nsgx_pace_init(void)
 		.memory = 100 * millisecond,
 		.longest = 1000 * millisecond,
 	};
+	nsgx_times.lengthy = 2 * nsgx_times.gap;
 }
 
 static enum hrtimer_restart never(struct hrtimer *timer)

@@ -18,12 +18,14 @@
  * struct nsgx_times - what this machine's round trip makes of the rules
  * @round_trip:	to the monitor and back
  * @gap:	calls that are on average closer together than this are frequent
+ * @lengthy:	a call that lasts longer than this is lengthy
  * @memory:	how long an enclave counts as lengthy after a thread has stayed in it
  * @longest:	no deadline is further off
  */
 struct nsgx_times {
 	u64 round_trip;
 	u64 gap;
+	u64 lengthy;
 	u64 memory;
 	u64 longest;
 };

@@ -3,9 +3,7 @@
  * Calls with no VMPL switch. A resident is a thread of the calling process that stays in
  * the monitor on an idle CPU, and runs enclave threads for callers on other CPUs. Being
  * the process's own, it has its cgroup and affinity, and is stopped and killed with it.
- *
- * The mailbox is the driver's. A caller waits for the answer with interrupts off, so to
- * the rest of Linux a call is the same whichever CPU runs it.
+ * This file is its life. Calls reach it through handover.c and desk.c.
  */
 #include <linux/module.h>
 #include <linux/sched/rt.h>
@@ -15,7 +13,7 @@
 #include <linux/workqueue.h>
 #include <uapi/linux/sched/types.h>
 
-#include "crew.h"
+#include "resident.h"
 #include "svsm.h"
 
 /* How many times a resident finds the mailbox empty before it leaves: about two gaps. */
@@ -26,59 +24,11 @@
 #define MEEK_SLICE	(100 * NSEC_PER_MSEC)
 /* A stay with fewer calls has not paid for its summons. */
 #define WORTHWHILE	64
-/* In round trips: the loss that ends a new stay, the most that can be saved up, and a recall. */
-#define FIRST_CREDIT	16
-#define MOST_CREDIT	64
-#define RECALL_COST	3
 /* After a loss, residents stay away so many times as long. */
 #define LOSS_FACTOR	16
 
 #define LINUX_WANTS_THE_CPU \
 	(_TIF_NEED_RESCHED | _TIF_NEED_RESCHED_LAZY | _TIF_SIGPENDING | _TIF_NOTIFY_SIGNAL)
-
-/**
- * struct resident - one thread, and its mailbox
- * @mailbox:	aligned as the monitor wants
- * @taken:	bit 0 is held by the caller that is using the mailbox
- * @cpu:	where it is in the monitor, or -1
- * @cgroups:	its cgroups when it went in; only compared
- * @usual:	what a call took the caller who summoned it
- * @credit:	the time that it has saved, less what it has cost
- * @served:	its calls in this stay
- * @wanted:	it has been summoned, and its stay has not ended
- * @retired:	it has left the crew, and is about to end
- * @crew:	a reference
- * @link:	its place there
- * @process:	its thread group; only compared
- * @uid:	its real user, who may send it signals
- * @policy:	its scheduling policy
- * @task:	its thread, once that has run
- * @worker:	the same, for Linux's functions
- * @wait:	for a summons
- * @burial:	frees it, which its own thread can't
- * @rcu:	for freeing
- */
-struct resident {
-	struct nsgx_mailbox mailbox __aligned(512);
-	unsigned long taken ____cacheline_aligned;
-	int cpu;
-	const void *cgroups;
-	u64 usual;
-	atomic_long_t credit;
-	unsigned long served;
-	bool wanted;
-	bool retired;
-	struct nsgx_crew *crew;
-	struct list_head link;
-	const struct signal_struct *process;
-	kuid_t uid;
-	unsigned int policy;
-	struct task_struct *task;
-	struct vhost_task *worker;
-	wait_queue_head_t wait;
-	struct work_struct burial;
-	struct rcu_head rcu;
-};
 
 enum nsgx_residents nsgx_residents __read_mostly = NSGX_AUTO;
 static const char * const modes[] = { "off", "auto", "always" };
@@ -101,120 +51,6 @@ static int get_mode(char *text, const struct kernel_param *param)
 
 module_param_call(residents, set_mode, get_mode, NULL, 0644);
 MODULE_PARM_DESC(residents, "Whether idle CPUs run enclaves for callers: off, auto or always");
-
-static bool is_forced(void)
-{
-	return READ_ONCE(nsgx_residents) == NSGX_ALWAYS;
-}
-
-static const void *cgroups_of(struct task_struct *task)
-{
-	return rcu_access_pointer(task->cgroups);
-}
-
-/* The C library's setuid() does not reach a resident, so one that has the old user is left to end. */
-static bool is_the_callers(const struct resident *resident)
-{
-	return resident->process == current->signal && uid_eq(resident->uid, current_uid());
-}
-
-/* Returns whether the monitor has claimed the thread. If not, it never will. */
-static bool await_claim(struct resident *resident, u64 start)
-{
-	u64 end = start + (is_forced() ? nsgx_times.memory : 2 * nsgx_times.round_trip);
-	u64 *state = &resident->mailbox.state;
-
-	do {
-		cpu_relax();
-		if (READ_ONCE(*state) != NSGX_MAIL_POSTED)
-			return true;
-	} while (READ_ONCE(resident->cpu) >= 0 && nsgx_before(rdtsc(), end));
-	return cmpxchg(state, NSGX_MAIL_POSTED, NSGX_MAIL_EMPTY) != NSGX_MAIL_POSTED;
-}
-
-static void await_answer(struct resident *resident, struct nsgx_thread *thread)
-{
-	u64 *state = &resident->mailbox.state, since = rdtsc();
-
-	/* Pairs with the store in stay_once(), which comes after the monitor's answer. */
-	while (READ_ONCE(*state) != NSGX_MAIL_DONE && smp_load_acquire(&resident->cpu) >= 0) {
-		/* A lengthy call goes on here, where it keeps to this CPU's timers and takes only one. */
-		if (rdtsc() - since > 2 * nsgx_times.gap) {
-			nsgx_call(NSGX_INTERRUPT, thread->secs, 0, 0);
-			nsgx_count(call_outs, 1);
-			since = rdtsc();
-		}
-		cpu_relax();
-	}
-	/* The monitor writes the results first. */
-	if (smp_load_acquire(state) == NSGX_MAIL_DONE)
-		memcpy(thread, &resident->mailbox.thread, offsetof(struct nsgx_thread, page_table));
-	else
-		thread->exit = NSGX_REFUSED_ENTRY;
-}
-
-static bool post(struct resident *resident, struct nsgx_thread *thread)
-{
-	u64 start = rdtsc();
-	bool claimed;
-	long gain;
-
-	resident->mailbox.thread = *thread;
-	/* The monitor reads the thread once it has claimed this. */
-	smp_store_release(&resident->mailbox.state, NSGX_MAIL_POSTED);
-	claimed = await_claim(resident, start);
-	if (claimed) {
-		await_answer(resident, thread);
-		WRITE_ONCE(resident->served, resident->served + 1);
-		nsgx_count(handed_over, 1);
-	} else {
-		nsgx_count(withdrawn, 1);
-	}
-
-	gain = (claimed ? READ_ONCE(resident->usual) : 0) - (rdtsc() - start);
-	if (gain < 0 || atomic_long_read(&resident->credit) < MOST_CREDIT * nsgx_times.round_trip) {
-		if (atomic_long_add_negative(gain, &resident->credit) && !is_forced())
-			WRITE_ONCE(resident->mailbox.recalled, 1);
-	}
-	return claimed;
-}
-
-/* Has a resident carry out an ENTER, and returns whether one did. Interrupts must be off. */
-bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
-{
-	struct resident *resident;
-
-	list_for_each_entry_rcu(resident, &crew->residents, link, irqs_disabled()) {
-		/* Pairs with the store in stay_once(). */
-		int cpu = smp_load_acquire(&resident->cpu);
-		bool done;
-
-		if (cpu < 0 || !cpumask_test_cpu(cpu, current->cpus_ptr) || !is_the_callers(resident) ||
-		    READ_ONCE(resident->cgroups) != cgroups_of(current) ||
-		    test_and_set_bit_lock(0, &resident->taken))
-			continue;
-		done = !READ_ONCE(resident->mailbox.recalled) && post(resident, thread);
-		clear_bit_unlock(0, &resident->taken);
-		return done;
-	}
-	WRITE_ONCE(crew->crowded, true);
-	return false;
-}
-
-/* Has the residents leave the monitor for a moment. Returns whether there were any. */
-bool nsgx_recall_residents(struct nsgx_crew *crew)
-{
-	struct resident *resident;
-
-	if (!atomic_read(&crew->polling))
-		return false;
-	guard(rcu)();
-	list_for_each_entry_rcu(resident, &crew->residents, link) {
-		WRITE_ONCE(resident->mailbox.recalled, 1);
-		atomic_long_sub(RECALL_COST * nsgx_times.round_trip, &resident->credit);
-	}
-	return true;
-}
 
 /* One call of the monitor. Returns whether it ended with calls still expected. */
 static bool stay_once(struct resident *resident)
@@ -239,6 +75,7 @@ static bool stay_once(struct resident *resident)
 	nsgx_count(resident_calls, 1);
 	/* Pairs with the load in await_answer(). */
 	smp_store_release(&resident->cpu, -1);
+	nsgx_end_binding(resident);
 	/* The slice is over, or may be. */
 	this_cpu_write(nsgx_paces.deadline, 0);
 	if (WARN_ONCE(result, "nsgx: the monitor refused a resident: %#x\n", result))
@@ -275,7 +112,7 @@ static void stay(struct resident *resident)
 
 		if (served != READ_ONCE(resident->served))
 			last_call = now;
-		else if (now - last_call > (is_forced() ? nsgx_times.memory : 2 * nsgx_times.gap))
+		else if (now - last_call > (is_forced() ? nsgx_times.memory : nsgx_times.lengthy))
 			break;
 		served = READ_ONCE(resident->served);
 		nsgx_crew_await_calm(resident->crew);

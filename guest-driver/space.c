@@ -9,7 +9,7 @@
  */
 #include <linux/random.h>
 
-#include "space.h"
+#include "binding.h"
 
 DEFINE_HASHTABLE(nsgx_doors, NSGX_DOOR_BITS);
 static DEFINE_SPINLOCK(doors_lock);
@@ -139,6 +139,8 @@ void nsgx_space_put(struct nsgx_space *space)
 
 	if (!refcount_dec_and_test(&space->ref))
 		return;
+	if (atomic_read_acquire(&space->inside))
+		nsgx_unbind(space);
 	spin_lock(&doors_lock);
 	list_del(&space->link);
 	list_del_rcu(&space->sibling);

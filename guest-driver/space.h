@@ -24,7 +24,7 @@
  * @sibling:	its place in the process's list, under the same
  * @doors:	its doors, under the same
  * @rcu:	for freeing
- * @inside:	the threads that are in the monitor
+ * @inside:	the threads that are in the monitor, and its bindings
  * @lock:	protects the fields below
  * @generation:	raised when the stale range changes
  * @start:	the start of the stale range, which the next entry drops

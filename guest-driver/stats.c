@@ -5,7 +5,7 @@
 #include <linux/kobject.h>
 #include <linux/sysfs.h>
 
-#include "driver.h"
+#include "binding.h"
 
 DEFINE_PER_CPU(struct nsgx_counters, nsgx_counters);
 
@@ -23,6 +23,7 @@ static ssize_t show_counter(struct kobject *kobj, struct kobj_attribute *attribu
 	long sum = 0;
 	int cpu;
 
+	nsgx_count_bindings();
 	for_each_possible_cpu(cpu)
 		sum += READ_ONCE(*(long *)((u8 *)per_cpu_ptr(&nsgx_counters, cpu) + number->offset));
 	/* A sum taken while pages change hands may fall short. */
@@ -61,6 +62,7 @@ static const struct number numbers[] = {
 	COUNTER(pages_returned),
 	COUNTER(entries),
 	COUNTER(ioctl_entries),
+	COUNTER(posted_entries),
 	COUNTER(vdso_entries),
 	COUNTER(entry_faults),
 	COUNTER(eexits),

@@ -62,6 +62,23 @@ static __always_inline void store_registers(struct pt_regs *regs, const struct n
 	regs->ip = from->rip;
 }
 
+static __always_inline void nsgx_count_exit(const struct nsgx_exit *exit)
+{
+	if (exit->reason == NSGX_EXIT_FAULT) {
+		nsgx_count(entry_faults, 1);
+		return;
+	}
+	nsgx_count(entries, 1);
+	if (exit->reason == NSGX_EXIT_EEXIT)
+		nsgx_count(eexits, 1);
+	else if (exit->reason == NSGX_EXIT_INTERRUPT)
+		nsgx_count(aex_interrupt, 1);
+	else if (exit->vector == X86_TRAP_PF)
+		nsgx_count(aex_page_fault, 1);
+	else
+		nsgx_count(aex_exception, 1);
+}
+
 static __always_inline u64 user_page_table(void)
 {
 	pgd_t *pgd = current->mm->pgd;
@@ -71,6 +88,28 @@ static __always_inline u64 user_page_table(void)
 		pgd = kernel_to_user_pgdp(pgd);
 #endif
 	return __pa(pgd);
+}
+
+/* Says where a thread of the current process is to run. It counts in the space's inside from now. */
+static __always_inline void nsgx_come_inside(struct nsgx_space *space, struct nsgx_thread *thread)
+{
+	thread->page_table = user_page_table();
+	thread->flags = pgtable_l5_enabled() ? NSGX_FIVE_LEVELS : 0;
+	thread->secs = space->encl->secs;
+	thread->space = space->id;
+	thread->generation = 0;
+	thread->slice = 0;
+
+	atomic_inc(&space->inside);
+	/* Pairs with the barrier in space.c's flush(). */
+	smp_mb__after_atomic();
+	if (unlikely(READ_ONCE(space->end)))
+		nsgx_space_ask_for_flush(space, thread);
+}
+
+static __always_inline void expect_stayers(struct nsgx_space *space)
+{
+	WRITE_ONCE(space->lengthy_until, rdtsc() + nsgx_times.memory);
 }
 
 /* Runs the thread on this CPU. Returns what nsgx_summon() takes, if it is time for that, or zero. */
@@ -96,9 +135,9 @@ static __always_inline u64 run_here(struct nsgx_space *space, struct nsgx_caller
 	if (unlikely(thread->exit.reason == NSGX_EXIT_INTERRUPT))
 		pace->deadline = 0;
 	/* Timers may keep its slices short. */
-	if (unlikely(end - start > 2 * nsgx_times.gap ||
+	if (unlikely(end - start > nsgx_times.lengthy ||
 		     (resumes && lengthy && thread->exit.reason == NSGX_EXIT_INTERRUPT)))
-		WRITE_ONCE(space->lengthy_until, end + nsgx_times.memory);
+		expect_stayers(space);
 
 	pace->inside += end - start;
 	if (unlikely(++pace->calls == NSGX_BURST))
@@ -123,24 +162,13 @@ static __always_inline const struct nsgx_exit *nsgx_run_thread(struct nsgx_space
 	bool lengthy = nsgx_before(start, READ_ONCE(space->lengthy_until));
 
 	load_registers(&thread->registers, regs);
-	thread->page_table = user_page_table();
-	thread->flags = pgtable_l5_enabled() ? NSGX_FIVE_LEVELS : 0;
-	thread->secs = space->encl->secs;
-	thread->space = space->id;
-	thread->generation = 0;
-	thread->slice = 0;
-
-	atomic_inc(&space->inside);
-	/* Pairs with the barrier in space.c's flush(). */
-	smp_mb__after_atomic();
-	if (unlikely(READ_ONCE(space->end)))
-		nsgx_space_ask_for_flush(space, thread);
+	nsgx_come_inside(space, thread);
 	/* A thread that stays is best on its caller's CPU, which would only spin. */
 	if (!atomic_read(&space->crew->polling) || (lengthy && (u32)regs->ax == ERESUME) ||
 	    !nsgx_hand_over(space->crew, thread))
 		*summons = run_here(space, caller, start, lengthy);
-	else if (unlikely(exit->reason == NSGX_EXIT_INTERRUPT) && rdtsc() - start > 2 * nsgx_times.gap)
-		WRITE_ONCE(space->lengthy_until, rdtsc() + nsgx_times.memory);
+	else if (unlikely(exit->reason == NSGX_EXIT_INTERRUPT) && rdtsc() - start > nsgx_times.lengthy)
+		expect_stayers(space);
 	atomic_dec(&space->inside);
 
 	/* An entry that faulted may not have got as far as the flush. */

@@ -9,7 +9,7 @@ FLAGS := -O2 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -fstack-protector-s
 	-fcf-protection=none -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -I../guest-driver -I../attestation/c/include
 HEADERS := $(wildcard entry/*.h quote/*.h) ../guest-driver/uapi/nsgx.h \
 	../attestation/c/include/nsgx_verify.h
-ENTRY := $(OBJECTS)/entry/enter.S.o $(OBJECTS)/entry/vdso.c.o
+ENTRY := $(addprefix $(OBJECTS)/entry/,desk.c.o enter.S.o layout.c.o vdso.c.o)
 VERSIONED := libsgx_dcap_ql.so libsgx_dcap_quoteverify.so libnsgx_verify.so
 SHARE = mkdir -p $(@D) && $(CC) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,noexecstack -o $@ $^
 

@@ -210,8 +210,10 @@ pub struct Mailbox {
     /// The call ends when this is not zero.
     pub recalled: u64,
     pub terms: Terms,
+    /// The monitor adds one for each thread from a desk that leaves by EEXIT.
+    pub answered: u64,
 }
-assert_layout!(Mailbox, 304);
+assert_layout!(Mailbox, 312);
 
 /// What else ends a [`RESIDE`]. It is read once.
 #[repr(C)]
@@ -235,6 +237,11 @@ pub mod mail {
     pub const CLAIMED: u64 = 2;
     /// It has left, and has its results.
     pub const DONE: u64 = 3;
+    /// Added to the address of a desk: a second mailbox, aligned alike, that a program may write.
+    /// Only the registers and the state are read there, and the results go there. The first
+    /// mailbox gives the rest of each thread, and is [`CLAIMED`] while one runs. So the guest
+    /// takes a desk back, and with it any post, by an atomic change from this.
+    pub const BOUND: u64 = 4;
 }
 
 /// The values of [`Exit::reason`].

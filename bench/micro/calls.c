@@ -21,6 +21,11 @@ static void call_vdso(void *tcs)
 	EQUAL(enter_tcs(tcs, LEAF_EENTER, NULL).function, LEAF_EEXIT);
 }
 
+static void call_patched(void *tcs)
+{
+	EQUAL(enter_patched(tcs, LEAF_EENTER, NULL).function, LEAF_EEXIT);
+}
+
 static void measure_calls(const char *name, void (*call)(void *tcs), void *tcs)
 {
 	long calls = meter_spare ? SPARE_CALLS : CALLS, eexits;
@@ -113,6 +118,7 @@ void bench_calls(void)
 	EQUAL(counter("vdso_entries"), by_vdso);
 	measure_calls("call.vdso", call_vdso, tcs_of(enclave, 0));
 	COMPARE(counter("vdso_entries") - by_vdso, >=, CALLS);
+	measure_calls("call.patched", call_patched, tcs_of(enclave, 0));
 	unload(enclave);
 	measure_aex();
 }
@@ -125,6 +131,7 @@ void bench_spare(void)
 	measure_calls("call", call_trap, tcs_of(enclave, 0));
 	measure_calls("call.fast", call_fast, tcs_of(enclave, 0));
 	measure_calls("call.vdso", call_vdso, tcs_of(enclave, 0));
+	measure_calls("call.patched", call_patched, tcs_of(enclave, 0));
 	meter_spare = false;
 	unload(enclave);
 }

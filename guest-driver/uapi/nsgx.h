@@ -60,6 +60,55 @@ struct nsgx_enter {
 	__u64 fixup;
 };
 
+#define NSGX_DESK_EMPTY		0
+#define NSGX_DESK_POSTED	1
+#define NSGX_DESK_DONE		3
+
+/**
+ * struct nsgx_desk - where one thread posts its EENTERs, with no trap or system call
+ * @registers:	in: those at the ENCLU, in the order of GPRSGX, then RFLAGS and the address
+ *		past the ENCLU. Out: those after the exit
+ * @bases:	unused
+ * @exit:	out: zero after EEXIT
+ * @opaque:	the driver's
+ * @state:	the thread makes it POSTED once @registers are there, and EMPTY when it has the
+ *		answer, which DONE announces
+ * @tcs:	the driver sets this while a resident serves posts for that TCS
+ * @patience:	how many TSC cycles the thread should wait for an answer
+ *
+ * It starts a page of private anonymous memory, which a child must find zeroed
+ * (MADV_WIPEONFORK), and which must be unmapped before it has another use.
+ */
+struct nsgx_desk {
+	__u64 registers[18];
+	__u64 bases[2];
+	__u32 exit;
+	__u32 opaque[23];
+	__u64 state;
+	__u64 tcs;
+	__u64 patience;
+};
+
+/**
+ * struct nsgx_enter_at_desk - the argument of NSGX_IOC_ENTER_AT_DESK
+ * @enter:	as for NSGX_IOC_ENTER, which this does
+ * @desk:	the thread's struct nsgx_desk, or zero. The driver may bind it afterwards
+ * @start:	the start of the code that checks the desk's @tcs, posts, and takes the answer
+ * @end:	its end
+ *
+ * Before a signal, a stop or an invalid opcode takes effect in that code, the
+ * driver takes the desk back and waits for the thread to leave the enclave. If
+ * it had entered, it then goes on as after @enter, with all registers set.
+ * Otherwise it goes on at @end with none changed, and should use the ioctl.
+ * So the code leaves all but a prompt EEXIT to the driver, by UD2.
+ */
+struct nsgx_enter_at_desk {
+	struct nsgx_enter enter;
+	__u64 desk;
+	__u64 start;
+	__u64 end;
+};
+
 /* Upstream's SGX ioctls count up from 0 under the same letter. */
 #define NSGX_IOC_MAGIC	0xA4
 
@@ -67,5 +116,7 @@ struct nsgx_enter {
 #define NSGX_IOC_QUOTE	_IOWR(NSGX_IOC_MAGIC, 0x80, struct nsgx_quote)
 /* 0x4040A481 */
 #define NSGX_IOC_ENTER	_IOW(NSGX_IOC_MAGIC, 0x81, struct nsgx_enter)
+/* 0x4058A482 */
+#define NSGX_IOC_ENTER_AT_DESK	_IOW(NSGX_IOC_MAGIC, 0x82, struct nsgx_enter_at_desk)
 
 #endif /* _UAPI_NSGX_H */

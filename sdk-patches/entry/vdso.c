@@ -3,7 +3,6 @@
  * getauxval() and looks __vdso_sgx_enter_enclave up by hand. This getauxval() gives it a copy of
  * the vDSO in which that symbol is nsgx_enter_enclave(), and every other leads to the original.
  */
-#include <asm/sgx.h>
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -20,27 +19,6 @@
 
 #include "entry.h"
 #include "uapi/nsgx.h"
-
-#define AT(type, field, offset) _Static_assert(offsetof(struct type, field) == offset, #field)
-AT(sgx_enclave_run, tcs, RUN_TCS);
-AT(sgx_enclave_run, function, RUN_FUNCTION);
-AT(sgx_enclave_run, exception_vector, RUN_VECTOR);
-AT(sgx_enclave_run, exception_error_code, RUN_ERROR_CODE);
-AT(sgx_enclave_run, exception_addr, RUN_ADDRESS);
-AT(sgx_enclave_run, user_handler, RUN_HANDLER);
-AT(sgx_enclave_run, reserved, RUN_RESERVED);
-AT(nsgx_enter, rax, ENTER_RAX);
-AT(nsgx_enter, rcx, ENTER_RCX);
-AT(nsgx_enter, rdx, ENTER_RDX);
-AT(nsgx_enter, rsi, ENTER_RSI);
-AT(nsgx_enter, rdi, ENTER_RDI);
-AT(nsgx_enter, r11, ENTER_R11);
-AT(nsgx_enter, rip, ENTER_RIP);
-AT(nsgx_enter, fixup, ENTER_FIXUP);
-_Static_assert(sizeof(struct sgx_enclave_run) == RUN_SIZE, "RUN_SIZE");
-_Static_assert(sizeof(struct nsgx_enter) == ENTER_SIZE, "ENTER_SIZE");
-_Static_assert(NSGX_IOC_ENTER == ENTER_REQUEST, "ENTER_REQUEST");
-_Static_assert((O_RDWR | O_CLOEXEC) == DEVICE_FLAGS, "DEVICE_FLAGS");
 
 /* glibc's other name for the function that this file replaces. */
 unsigned long __getauxval(unsigned long type);
@@ -95,7 +73,7 @@ static bool open_device(void)
 	if (fd < 0)
 		return false;
 	/* A driver that knows the request objects to the argument. */
-	if (ioctl(fd, NSGX_IOC_ENTER, NULL) < 0 && errno == EFAULT) {
+	if (ioctl(fd, NSGX_IOC_ENTER_AT_DESK, NULL) < 0 && errno == EFAULT) {
 		nsgx_device = fd;
 		return true;
 	}

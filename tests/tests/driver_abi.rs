@@ -47,7 +47,7 @@ fn numbers() -> Facts {
         ECREATE EADD EINIT EREMOVE EDBGRD EDBGWR EEXTEND ELDB ELDU EBLOCK EPA EWB ETRACK EAUG
         EMODPR EMODT LEND RECLAIM DISCARD);
     numbers!(facts, exit, "NSGX_EXIT_": EEXIT INTERRUPT EXCEPTION FAULT);
-    numbers!(facts, mail, "NSGX_MAIL_": EMPTY POSTED CLAIMED DONE);
+    numbers!(facts, mail, "NSGX_MAIL_": EMPTY POSTED CLAIMED DONE BOUND);
     facts
 }
 
@@ -99,7 +99,7 @@ fn monitor_header_has_the_rust_layouts() {
     layout!(facts, Thread, "nsgx_thread":
         registers exit page_table space generation flush_start flush_end secs flags slice reserved);
     layout!(facts, Terms, "nsgx_terms": watch mask patience slice);
-    layout!(facts, Mailbox, "nsgx_mailbox": thread state recalled terms);
+    layout!(facts, Mailbox, "nsgx_mailbox": thread state recalled terms answered);
     compile("monitor.h", &facts);
 }
 
@@ -110,6 +110,7 @@ fn ioctls_keep_their_numbers_and_fit_the_evidence() {
         ("NSGX_EVIDENCE_SIZE", size_of::<nsgx_abi::evidence::Evidence>() as u64),
         ("NSGX_IOC_QUOTE", 0xc8d0_a480),
         ("NSGX_IOC_ENTER", 0x4040_a481),
+        ("NSGX_IOC_ENTER_AT_DESK", 0x4058_a482),
     ];
     compile("uapi/nsgx.h", &facts.map(|(name, value)| (name.to_owned(), value)).to_vec());
 }

@@ -76,7 +76,7 @@ fn residents_run_the_selftests_and_their_callers_behave_as_before() {
     all_sixteen_selftests(&mut vm);
     assert!(counter(&mut vm, "handed_over") > 0, "no selftest's call went to a resident");
     check(&mut vm, "residents:: entry:: process:: dynamic:: debug:: threads::ex threads::aex");
-    check(&mut vm, "hotplug::");
+    check(&mut vm, "posts:: desks:: hotplug::");
     let overhead = &vm.finish().stats["overhead"];
     assert!(overhead["calls_without_switch"].as_f64() > Some(0.0), "{overhead}");
 }

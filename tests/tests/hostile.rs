@@ -118,6 +118,7 @@ invariants_hold! {
     a_mailbox_that_comes_to_name_another_process_reaches_one,
     a_replayed_post_runs_nothing_twice,
     a_swapped_mailbox_fails_the_call_and_frees_the_thread,
+    a_desk_reaches_only_what_it_is_bound_to,
     two_residents_answer_once_and_neither_holds_the_page,
 }
 

@@ -3,7 +3,7 @@
 
 use arbitrary::{Result, Unstructured};
 use nsgx_abi::address::{EpcPage, Gpa, Gva};
-use nsgx_abi::call::{self, Mailbox, Op, Terms, leaf};
+use nsgx_abi::call::{self, Mailbox, Op, Terms, leaf, mail};
 use nsgx_abi::launch::BASE;
 use nsgx_abi::sgx::enclu;
 use nsgx_abi::snp::svsm::{self, entry};
@@ -131,8 +131,11 @@ impl Mix {
             }
             12 if input.ratio(1, 3)? => {
                 let terms = Terms { watch: self.page(input)?, patience: 2, ..Terms::default() };
-                let (thread, state) = (enclave.thread(enclu::EENTER), input.int_in_range(0..=3)?);
-                vcpu.put(page, &Mailbox { thread, state, recalled: 0, terms });
+                let (thread, desk) = (enclave.thread(enclu::EENTER), self.page(input)?);
+                let state = *input.choose(&[0, mail::POSTED, mail::DONE, desk.0 | mail::BOUND])?;
+                let posted = Mailbox { thread, state: mail::POSTED, terms, ..Mailbox::default() };
+                vcpu.put(desk, &posted);
+                vcpu.put(page, &Mailbox { state, ..posted });
                 vcpu.cpu.steps.replace(Self::thread(input)?.into());
                 vcpu.call(call::PROTOCOL, call::RESIDE, [page.0, 0, 0]).0
             }

@@ -4,9 +4,6 @@
 
 #include "check.h"
 
-#define TCS_FLAGS 8
-#define DBGOPTIN 1
-
 static int own_memory(void)
 {
 	return open("/proc/self/mem", O_RDWR);

@@ -42,6 +42,24 @@ direct_enclu:
 
 #define SYS_IOCTL 16
 #define NSGX_IOC_ENTER 0x4040a481
+#define NSGX_IOC_ENTER_AT_DESK 0x4058a482
+
+/* void enter_at_desk(struct nsgx_enter_at_desk *, void *tcs), whose ENCLU is direct_enclu */
+	.globl enter_at_desk
+enter_at_desk:
+	save
+	mov	%rsi, %rbx
+	mov	%rdi, %rdx
+	mov	$SYS_IOCTL, %eax
+	mov	nsgx_device(%rip), %edi
+	mov	$NSGX_IOC_ENTER_AT_DESK, %esi
+	syscall
+	hlt
+
+/* An invalid opcode, for the code of a desk. */
+	.globl give_up
+give_up:
+	ud2
 
 /*
  * int enter_by_ioctl(struct request *, int leaf, void *tcs, struct exception *)

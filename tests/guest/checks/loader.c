@@ -303,6 +303,27 @@ struct sgx_enclave_run enter_tcs(void *tcs, int leaf, struct request *request)
 	return run;
 }
 
+void *library_function(const char *library, const char *name)
+{
+	void *handle = dlopen(library, RTLD_NOW), *function;
+
+	if (!handle)
+		fail(__FILE__, __LINE__, "%s", dlerror());
+	REQUIRE(function = dlsym(handle, name));
+	// cppcheck-suppress resourceLeak ; the function needs its library
+	return function;
+}
+
+struct sgx_enclave_run enter_patched(void *tcs, int leaf, struct request *request)
+{
+	static void *entry;
+	struct sgx_enclave_run run = { .tcs = (u64)tcs };
+
+	entry = entry ?: library_function("libnsgx_entry.so", "__vdso_sgx_enter_enclave");
+	EQUAL(enter_vdso(request, leaf, &run, entry), 0);
+	return run;
+}
+
 u64 call_on(struct enclave *enclave, int thread, struct request *request)
 {
 	struct sgx_enclave_run run = enter_tcs(tcs_of(enclave, thread), LEAF_EENTER, request);

@@ -64,6 +64,9 @@ struct tcs {
 	uint8_t reserved[4024];
 };
 
+#define TCS_FLAGS offsetof(struct tcs, flags)
+#define DBGOPTIN 1
+
 /* Pages that are added alike. Without a source they are zeros. */
 struct part {
 	size_t offset, length;
@@ -148,6 +151,10 @@ char *tcs_of(const struct enclave *enclave, int thread);
 int enter_vdso(void *argument, int leaf, struct sgx_enclave_run *run, void *function);
 /* Through the vDSO. An ERESUME must come from the function that made the EENTER. */
 struct sgx_enclave_run enter_tcs(void *tcs, int leaf, struct request *request);
+/* A function of a library that is found by its bare name, as any program would find it. */
+void *library_function(const char *library, const char *name);
+/* The same as enter_tcs(), through libnsgx_entry.so. */
+struct sgx_enclave_run enter_patched(void *tcs, int leaf, struct request *request);
 /* Carries out a request, which must end with EEXIT, and returns its result. */
 u64 call_on(struct enclave *enclave, int thread, struct request *request);
 

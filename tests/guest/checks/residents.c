@@ -34,18 +34,22 @@ static pid_t resident_of(pid_t process)
 	return found;
 }
 
-/* Calls by each way in, in turn. Every call must give its own answer. */
+/* Calls by each way in, in turn: twice, since an ioctl binds the desk for a post. */
 static void tally(struct enclave *enclave, int thread, u64 *count, long calls)
 {
 	for (long i = 0; i < calls; i++) {
 		struct request request = REQUEST(OP_TALLY, count, i);
+		char *tcs = tcs_of(enclave, thread);
+		int way = i / 2 % 4;
 
-		if (i % 3 == 0)
+		if (way == 0)
 			call_on(enclave, thread, &request);
-		else if (i % 3 == 1)
-			enter_directly(&request, LEAF_EENTER, tcs_of(enclave, thread));
+		else if (way == 1)
+			enter_directly(&request, LEAF_EENTER, tcs);
+		else if (way == 2)
+			EQUAL(enter_by_ioctl(&request, LEAF_EENTER, tcs, NULL), 0);
 		else
-			EQUAL(enter_by_ioctl(&request, LEAF_EENTER, tcs_of(enclave, thread), NULL), 0);
+			EQUAL(enter_patched(tcs, LEAF_EENTER, &request).function, LEAF_EEXIT);
 		EQUAL(request.result, i + 1);
 	}
 }
@@ -244,15 +248,22 @@ static bool says(const char *path, const char *wanted)
 	return strstr(text, wanted);
 }
 
+/* Makes a cgroup, and its folder the current one. */
+static void make_group(const char *name)
+{
+	if (!mkdir("/run/groups", 0700))
+		REQUIRE(!mount("none", "/run/groups", "cgroup2", 0, NULL));
+	write_text("/run/groups/cgroup.subtree_control", "+cpu");
+	REQUIRE(!chdir("/run/groups") && !mkdir(name, 0700) && !chdir(name));
+}
+
 CHECK(residents, one_is_in_its_callers_cgroup_and_freezes_with_it)
 {
 	volatile u64 *count = map_pages(1, MAP_SHARED);
 	char line[32];
 	pid_t child;
 
-	if (!mkdir("/run/groups", 0700))
-		REQUIRE(!mount("none", "/run/groups", "cgroup2", 0, NULL));
-	REQUIRE(!mkdir("/run/groups/caller", 0700) && !chdir("/run/groups/caller"));
+	make_group("caller");
 	child = caller(count, "cgroup.procs");
 	AWAIT(sprintf(line, "\n%d\n", resident_of(child)) && says("cgroup.threads", line));
 
@@ -264,6 +275,42 @@ CHECK(residents, one_is_in_its_callers_cgroup_and_freezes_with_it)
 	write_text("cgroup.kill", "1");
 	EQUAL(reap(child), -SIGKILL);
 	AWAIT(!rmdir("/run/groups/caller"));
+}
+
+static long number_in(const char *path, const char *name)
+{
+	char text[1024];
+	const char *line;
+
+	read_text(path, text, sizeof(text));
+	REQUIRE(line = strstr(text, name));
+	return atol(line + strlen(name));
+}
+
+CHECK(residents, ones_time_counts_against_its_callers_quota)
+{
+	volatile u64 *count = map_pages(1, MAP_SHARED);
+	long usage, own, periods;
+	char schedstat[64];
+	pid_t child;
+
+	make_group("limited");
+	child = caller(count, "cgroup.procs");
+	sprintf(schedstat, "/proc/%d/task/%d/schedstat", child, child);
+	write_text("cpu.max", "30000 100000");
+	periods = -number_in("cpu.stat", "nr_periods");
+	usage = -number_in("cpu.stat", "usage_usec");
+	own = -number_in(schedstat, "") / 1000;
+	AWAIT((usleep(100000), number_in("cpu.stat", "nr_throttled") >= 10));
+	own += number_in(schedstat, "") / 1000;
+	usage += number_in("cpu.stat", "usage_usec");
+	periods += number_in("cpu.stat", "nr_periods");
+	note("%ld us in each period, of 30000; %ld of them the caller's", usage / periods, own / periods);
+	COMPARE(usage - own, >, own / 10);
+	goes_on(count);
+	REQUIRE(!kill(child, SIGKILL));
+	EQUAL(reap(child), -SIGKILL);
+	AWAIT(!rmdir("/run/groups/limited"));
 }
 
 CHECK(residents, exec_ends_one)

@@ -1,6 +1,5 @@
 /* What SDKs use: the fast entry, the quote library, and the CPU's crypto instructions. */
 #include <cpuid.h>
-#include <dlfcn.h>
 #include <elf.h>
 #include <sys/auxv.h>
 #include <sys/socket.h>
@@ -12,18 +11,6 @@
 
 extern const char crypto_start[], crypto_aes[], crypto_avx2[], crypto_sha[];
 extern const char crypto_reset[], crypto_save[], crypto_bases[], crypto_end[];
-
-/* By its bare name, as any program would. */
-static void *library_function(const char *library, const char *name)
-{
-	void *handle = dlopen(library, RTLD_NOW), *function;
-
-	if (!handle)
-		fail(__FILE__, __LINE__, "%s", dlerror());
-	REQUIRE(function = dlsym(handle, name));
-	// cppcheck-suppress resourceLeak ; the function needs its library
-	return function;
-}
 
 /* A function of the vDSO that a program with libnsgx_entry.so finds. */
 static void *patched_vdso(const char *name)
@@ -69,15 +56,13 @@ CHECK(sdk, fast_entry_goes_by_ioctl_and_leaves_the_clock_working)
 
 CHECK(sdk, fast_entry_has_the_vdsos_name_for_the_loader)
 {
-	void *entry = library_function("libnsgx_entry.so", "__vdso_sgx_enter_enclave");
 	struct enclave *enclave = load((struct options){});
 	long before = counter("ioctl_entries");
 
 	for (u64 i = 0; i < 2; i++) {
-		struct sgx_enclave_run run = { .tcs = (u64)tcs_of(enclave, 0) };
 		struct request request = REQUEST(OP_INCREMENT, i);
 
-		EQUAL(enter_vdso(&request, LEAF_EENTER, &run, entry), 0);
+		enter_patched(tcs_of(enclave, 0), LEAF_EENTER, &request);
 		EQUAL(request.result, i + 1);
 	}
 	COMPARE(counter("ioctl_entries"), >=, before + 2);

@@ -13,6 +13,10 @@ use super::{Arguments, Failure, aligned, require};
 use crate::enclave::Call;
 use crate::{Hardware, Monitor};
 
+/// Of a mailbox, which thus lies in one page.
+const ALIGNMENT: u64 = 512;
+const STATE: usize = offset_of!(Mailbox, state);
+
 pub(super) fn call<H: Hardware>(
     monitor: &Monitor<H>,
     cpu: &H,
@@ -23,14 +27,15 @@ pub(super) fn call<H: Hardware>(
     match number {
         call::INFO => info(monitor, cpu, aligned(arguments.rcx, 8)?),
         call::ENCLS => encls(monitor, cpu, arguments),
-        call::ENTER => enter(monitor, cpu, aligned(arguments.rcx, 8)?, thread),
+        call::ENTER => enter(monitor, cpu, [aligned(arguments.rcx, 8)?; 2], thread),
         call::FLUSH => {
             monitor.memory.shadows().flush(cpu, arguments.rcx, arguments.rdx..arguments.r8);
             Ok(())
         }
         call::QUOTE => quote(monitor, cpu, aligned(arguments.rcx, 8)?, aligned(arguments.rdx, 8)?),
         call::RESIDE => {
-            arguments.rcx = reside(monitor, cpu, aligned(arguments.rcx, 512)?, thread)?.into();
+            let mailbox = aligned(arguments.rcx, ALIGNMENT)?;
+            arguments.rcx = reside(monitor, cpu, mailbox, thread)?.into();
             Ok(())
         }
         call::INTERRUPT => {
@@ -76,20 +81,24 @@ fn encls<H: Hardware>(
     Ok(())
 }
 
+/// Runs the thread at `address` with the registers at `desk`, where its results go.
 #[inline(never)]
 fn enter<H: Hardware>(
     monitor: &Monitor<H>,
     cpu: &H,
-    address: Gpa,
+    [address, desk]: [Gpa; 2],
     thread: &mut Thread,
 ) -> Result<(), Failure> {
     monitor.memory.read_bytes(cpu, address, thread.as_mut_bytes())?;
+    if desk != address {
+        monitor.memory.read_bytes(cpu, desk, thread.registers.as_mut_bytes())?;
+    }
     let unknown = u64::from(thread.flags & !call::FIVE_LEVELS);
     require(thread.reserved.iter().fold(unknown, |all, word| all | word) == 0)?;
     thread.exit = Call::new(monitor, cpu).run(thread);
     // Only these are results.
     let results = thread.as_bytes().first_chunk::<{ offset_of!(Thread, page_table) }>();
-    Ok(monitor.memory.write_bytes(cpu, address, results.ok_or(NotGuestMemory)?)?)
+    Ok(monitor.memory.write_bytes(cpu, desk, results.ok_or(NotGuestMemory)?)?)
 }
 
 /// Returns whether it ran out of patience. No page stays pinned while it waits.
@@ -104,7 +113,7 @@ fn reside<H: Hardware>(
     const TURNS: u32 = 1 << 20;
     let (memory, field) = (&monitor.memory, |offset| mailbox.offset() | offset);
     let terms: Terms = memory.read(cpu, Gpa(mailbox.0 | offset_of!(Mailbox, terms) as u64))?;
-    let (state, mut patience) = (field(offset_of!(Mailbox, state)), terms.patience);
+    let (state, mut patience) = (field(STATE), terms.patience);
     cpu.start_slice(terms.slice);
     for _ in 0..TURNS {
         cpu.take_event();
@@ -112,16 +121,19 @@ fn reside<H: Hardware>(
         if cpu.slice_is_over() || watched & terms.mask != 0 || patience == 0 {
             break;
         }
-        let (recalled, claimed) = memory.with_page(mailbox, |page| {
-            let is_posted = cpu.load(page, state)? == mail::POSTED;
+        let (found, recalled, mut claimed) = memory.with_page(mailbox, |page| {
+            let found = cpu.load(page, state)?;
             let recalled = cpu.load(page, field(offset_of!(Mailbox, recalled)))? != 0;
-            Ok((recalled, is_posted && cpu.swap(page, state, mail::POSTED, mail::CLAIMED)?))
+            let claimed = found == mail::POSTED && cpu.swap(page, state, found, mail::CLAIMED)?;
+            Ok((found, recalled, claimed))
         })?;
-        patience = if claimed { terms.patience } else { patience.saturating_sub(1) };
         if claimed {
-            enter(monitor, cpu, mailbox, thread)?;
+            enter(monitor, cpu, [mailbox; 2], thread)?;
             memory.with_page(mailbox, |page| cpu.store(page, state, mail::DONE))?;
+        } else if found % ALIGNMENT == mail::BOUND {
+            claimed = serve_desk(monitor, cpu, mailbox, found, thread)?;
         }
+        patience = if claimed { terms.patience } else { patience.saturating_sub(1) };
         // The thread's AEX may have taken the end of the slice.
         if recalled || (claimed && thread.exit.reason == exit::INTERRUPT) {
             break;
@@ -129,6 +141,35 @@ fn reside<H: Hardware>(
         H::Relax::relax();
     }
     Ok(patience == 0)
+}
+
+/// Returns whether a thread ran. `bound` is the mailbox's state.
+fn serve_desk<H: Hardware>(
+    monitor: &Monitor<H>,
+    cpu: &H,
+    mailbox: Gpa,
+    bound: u64,
+    thread: &mut Thread,
+) -> Result<bool, Failure> {
+    let (memory, desk) = (&monitor.memory, Gpa(bound ^ mail::BOUND));
+    let [state, answered] = [STATE, offset_of!(Mailbox, answered)].map(|at| mailbox.offset() | at);
+    let posted = || memory.with_page(desk, |page| cpu.load(page, desk.offset() | STATE)).ok();
+    let claim = || memory.with_page(mailbox, |page| cpu.swap(page, state, bound, mail::CLAIMED));
+    if posted() != Some(mail::POSTED) || !claim()? {
+        return Ok(false);
+    }
+    // Until now the guest could take the desk back, and bind it anew.
+    let is_posted = posted() == Some(mail::POSTED);
+    if is_posted {
+        enter(monitor, cpu, [mailbox, desk], thread)?;
+        let eexits = (thread.exit.reason == exit::EEXIT).into();
+        memory.with_page(mailbox, |page| {
+            cpu.store(page, answered, cpu.load(page, answered)?.wrapping_add(eexits))
+        })?;
+        memory.with_page(desk, |page| cpu.store(page, desk.offset() | STATE, mail::DONE))?;
+    }
+    memory.with_page(mailbox, |page| cpu.store(page, state, bound))?;
+    Ok(is_posted)
 }
 
 #[inline(never)]

@@ -8,16 +8,20 @@ use nsgx_abi::call::{self, Mailbox, Terms, exit, mail};
 use nsgx_abi::sgx::enclu::EENTER;
 use nsgx_abi::snp::svsm::result;
 use nsgx_monitor_model::{DATA, Enclave, Machine, Step, Vcpu};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::SPARE;
 use crate::races::{Job, race};
 
 const MAILBOX: Gpa = Gpa(SPARE.0 + PAGE);
 const STATE: Gpa = Gpa(MAILBOX.0 + offset_of!(Mailbox, state) as u64);
+const DESK: Gpa = Gpa(SPARE.0 + 1024);
+const DESK_STATE: Gpa = Gpa(DESK.0 + offset_of!(Mailbox, state) as u64);
+const BOUND: u64 = DESK.0 + mail::BOUND;
 
 fn mailbox(enclave: &Enclave, state: u64) -> Mailbox {
     let terms = Terms { watch: SPARE, mask: 6, patience: 2, slice: 0 };
-    Mailbox { thread: enclave.thread(EENTER), state, recalled: 0, terms }
+    Mailbox { thread: enclave.thread(EENTER), state, terms, ..Mailbox::default() }
 }
 
 /// The result code, and whether it ran out of patience.
@@ -71,14 +75,21 @@ fn a_thread_that_enter_would_refuse_fails_the_stay() {
     assert_eq!(stay(&[], |_, it| it.thread.reserved[0] = 1), refused);
 }
 
-/// Each round leaves its count of runs in the first word of [`SPARE`]'s second half.
+/// Each round of a race leaves its count of runs here.
+const RUNS: Gpa = Gpa(SPARE.0 + PAGE / 2);
+
+fn count_runs(vcpu: &Vcpu) {
+    // No other job runs between the two.
+    vcpu.put(RUNS, &(vcpu.get::<usize>(RUNS).unwrap() + vcpu.cpu.seen.take().len()));
+}
+
+fn resident(vcpu: &Vcpu, _: &[Enclave; 2]) {
+    assert_eq!(reside(vcpu, &[Step::Read(DATA)]).0, 0);
+    count_runs(vcpu);
+}
+
 #[test]
 fn a_thread_runs_once_whether_it_is_claimed_or_withdrawn() {
-    const RUNS: Gpa = Gpa(SPARE.0 + PAGE / 2);
-    fn count_runs(vcpu: &Vcpu) {
-        // No other job runs between the two.
-        vcpu.put(RUNS, &(vcpu.get::<usize>(RUNS).unwrap() + vcpu.cpu.seen.take().len()));
-    }
     let prepare: Job = |vcpu, enclaves| {
         let last: Mailbox = vcpu.get(MAILBOX).unwrap();
         if last.terms.patience != 0 {
@@ -96,9 +107,68 @@ fn a_thread_runs_once_whether_it_is_claimed_or_withdrawn() {
             count_runs(vcpu);
         }
     };
-    let resident: Job = |vcpu, _| {
-        assert_eq!(reside(vcpu, &[Step::Read(DATA)]).0, 0);
-        count_runs(vcpu);
+    race(prepare, &[caller, resident, resident]);
+}
+
+/// The registers go to the desk, whose other fields would fail any call.
+fn bind(vcpu: &Vcpu, mailbox: &mut Mailbox, state: u64) {
+    let mut desk = Mailbox::read_from_bytes(&[0xff; size_of::<Mailbox>()]).unwrap();
+    (desk.thread.registers, desk.state) = (std::mem::take(&mut mailbox.thread.registers), state);
+    mailbox.state = BOUND;
+    vcpu.put(DESK, &desk);
+}
+
+#[test]
+fn a_desk_gives_only_registers_and_gets_only_results() {
+    for (steps, reason) in [(&[][..], exit::EEXIT), (&[Step::Tick], exit::INTERRUPT)] {
+        let [vcpu, ..] = Machine::launch();
+        let mut own = mailbox(&Enclave::build(&vcpu, 0, &[]), mail::EMPTY);
+        [SPARE, MAILBOX].into_iter().for_each(|page| _ = vcpu.validate(page));
+        bind(&vcpu, &mut own, mail::POSTED);
+        vcpu.put(MAILBOX, &own);
+        assert_eq!(reside(&vcpu, steps), (0, reason == exit::EEXIT));
+
+        let desk: Mailbox = vcpu.get(DESK).unwrap();
+        assert_eq!((desk.state, desk.thread.exit.reason), (mail::DONE, reason));
+        assert_eq!((desk.thread.page_table.0, desk.thread.space), (u64::MAX, u64::MAX));
+        own.answered = (reason == exit::EEXIT).into();
+        assert_eq!(vcpu.get::<Mailbox>(MAILBOX).unwrap().as_bytes(), own.as_bytes());
+    }
+}
+
+#[test]
+fn a_desk_that_is_not_the_guests_has_no_post() {
+    let unvalidated = MAILBOX.0 + PAGE + mail::BOUND;
+    assert_eq!(stay(&[], |_, it| it.state = unvalidated), ((0, true), unvalidated, u32::MAX));
+}
+
+/// The driver takes the desk back, runs the thread itself if it is still posted, and binds anew.
+#[test]
+fn a_thread_runs_once_whether_or_not_its_desk_is_taken_back() {
+    let prepare: Job = |vcpu, enclaves| {
+        if vcpu.get::<Mailbox>(MAILBOX).unwrap().terms.patience != 0 {
+            assert_eq!(vcpu.get(RUNS), Some(1_usize));
+            let desk: Mailbox = vcpu.get(DESK).unwrap();
+            assert_eq!(desk.state, mail::EMPTY, "it was answered after it was taken back");
+        }
+        let mut own = mailbox(&enclaves[0], mail::EMPTY);
+        bind(vcpu, &mut own, mail::EMPTY);
+        vcpu.put(RUNS, &0_usize);
+        vcpu.put(MAILBOX, &own);
+    };
+    let caller: Job = |vcpu, enclaves| {
+        assert!(vcpu.swap(DESK_STATE, mail::EMPTY, mail::POSTED));
+        shuttle::thread::yield_now();
+        while !vcpu.swap(STATE, BOUND, mail::EMPTY) {
+            shuttle::thread::yield_now();
+        }
+        let is_withdrawn = vcpu.swap(DESK_STATE, mail::POSTED, mail::EMPTY);
+        assert!(is_withdrawn || vcpu.swap(DESK_STATE, mail::DONE, mail::EMPTY));
+        assert!(vcpu.swap(STATE, mail::EMPTY, BOUND));
+        if is_withdrawn {
+            assert_eq!(enclaves[0].run(vcpu, &[Step::Read(DATA)]).reason, exit::EEXIT);
+            count_runs(vcpu);
+        }
     };
     race(prepare, &[caller, resident, resident]);
 }

@@ -37,7 +37,14 @@ impl Adder {
     fn post(&self, mailbox: u64, patience: u64) {
         let terms = Terms { watch: Gpa(self.sum), patience, ..Terms::default() };
         let thread = self.enclave.thread(0, OUTSIDE, 0);
-        write(mailbox, Mailbox { thread, state: mail::POSTED, recalled: 0, terms });
+        write(mailbox, Mailbox { thread, state: mail::POSTED, terms, ..Mailbox::default() });
+    }
+
+    /// The same at a desk.
+    fn post_at(&self, desk: u64, mailbox: u64) {
+        self.post(desk, 0);
+        self.post(mailbox, 1);
+        write(mailbox + STATE, desk + mail::BOUND);
     }
 
     fn take_sum(&self) -> u64 {
@@ -116,6 +123,40 @@ pub fn a_swapped_mailbox_fails_the_call_and_frees_the_thread() {
         let sum = adder.take_sum();
         assert!(code == INVALID_ADDRESS || (code, sum) == (0, 1), "a swap before {instruction}");
         sums[sum as usize] |= code != 0;
+    }
+    assert_eq!(sums, [true; 2]);
+}
+
+/// The program names another enclave and address space all along, and at each instruction changes
+/// its registers, replays its post, or loses its page.
+pub fn a_desk_reaches_only_what_it_is_bound_to() {
+    let (adder, other, mailbox, desk) = (Adder::one(), Adder::one(), page(), page());
+    let post = || {
+        adder.post_at(desk, mailbox);
+        write(desk, other.enclave.thread(0, OUTSIDE, 0));
+    };
+    post();
+    let all = Instructions::of(|| assert_eq!(reside(mailbox), 0));
+    assert_eq!((adder.take_sum(), read(desk + STATE)), (1, mail::DONE));
+
+    let mut sums = [false; 2];
+    for instruction in all.each() {
+        let leaf = Deed(deed::WRITE, desk + offset_of!(Thread, registers.rax) as u64, u64::MAX);
+        let replay = Deed(deed::WRITE, desk + STATE, mail::POSTED);
+        for (change, is_swap) in [(leaf, false), (replay, false), (Deed(deed::SWAP, desk, 1), true)]
+        {
+            post();
+            let (code, _) = instruction.with(change, || reside(mailbox));
+            if is_swap {
+                ask(deed::SWAP, desk, 0);
+            }
+            assert!(
+                code == 0 || (is_swap && code == INVALID_ADDRESS),
+                "{code:#x} at {instruction}"
+            );
+            assert_eq!(other.take_sum(), 0, "a change before {instruction}");
+            sums[adder.take_sum() as usize] = true;
+        }
     }
     assert_eq!(sums, [true; 2]);
 }

@@ -48,6 +48,7 @@ pub const ALL: &[(&str, fn())] = scenarios![
     mailbox::a_mailbox_that_comes_to_name_another_process_reaches_one,
     mailbox::a_replayed_post_runs_nothing_twice,
     mailbox::a_swapped_mailbox_fails_the_call_and_frees_the_thread,
+    mailbox::a_desk_reaches_only_what_it_is_bound_to,
     mailbox::two_residents_answer_once_and_neither_holds_the_page,
     mappings::no_code_is_writable_and_each_stack_has_a_guard,
     mappings::an_enclave_runs_with_no_secret_mapped,
