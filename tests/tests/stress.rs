@@ -19,6 +19,10 @@ fn check(vm: &mut Shell, variables: &str, name: &str) {
     print!("{}", output.success());
 }
 
+fn set_residents(vm: &mut Shell, mode: &str) {
+    vm.sh(&format!("echo {mode} >/sys/module/nsgx/parameters/residents")).success();
+}
+
 /// Lists the live slab objects that the driver has allocated since its start, itself or through the
 /// kernel.
 const OBJECTS: &str = r"cat /sys/kernel/debug/slab/*/alloc_traces | awk -v RS= '/\[nsgx\]/'";
@@ -33,6 +37,8 @@ fn the_driver_is_safe_from_unprivileged_users() {
     assert_ne!(open.success(), "", "the driver's allocations are not tracked");
 
     check(&mut vm, &format!("NSGX_SEED={}", setting("NSGX_SEED", 1)), "storm::");
+    set_residents(&mut vm, "always");
+    check(&mut vm, "", "desks:: posts::each_runs_once posts::a_handler");
     // RCU and the kernel's own caches let go a little later.
     let left = vm.sh(&format!(
         "for _ in 1 2 3; do echo 3 >/proc/sys/vm/drop_caches; sleep 2; left=$({OBJECTS})
@@ -57,7 +63,13 @@ fn soak() {
     assert_eq!(vm.sh("nproc").success(), "2\n");
     for (done, seed) in (0..total).step_by(SLICE.into()).zip(setting("NSGX_SEED", 1)..) {
         let seconds = (total - done).min(SLICE.into());
+        set_residents(&mut vm, if done / u64::from(SLICE) % 2 == 0 { "always" } else { "auto" });
         check(&mut vm, &format!("NSGX_SEED={seed} NSGX_SECONDS={seconds}"), "soak::");
+        let log = vm.sh("dmesg --read-clear");
+        let is_alarming = |sign| log.success().contains(sign);
+        assert!(!["detected stall", "soft lockup", "BUG"].into_iter().any(is_alarming), "{log}");
     }
-    vm.finish();
+    // On a busy host the two vCPUs seldom run at once, so a short run may have no post.
+    let posts = vm.finish().stats["driver"]["posted_entries"].as_u64();
+    assert!(posts > Some(0) || total < SLICE.into(), "no resident served a desk");
 }

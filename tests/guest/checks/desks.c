@@ -62,15 +62,16 @@ static void post(void *where, struct request *request)
 	desk->registers[RBX] = (u64)where;
 	desk->registers[RDI] = (u64)request;
 	desk->registers[RCX] = desk->registers[RIP] = (u64)direct_enclu;
+	desk->exit = UNANSWERED;
 	desk->state = NSGX_DESK_POSTED;
 }
 
-/* Waits for the answer, or for the binding's end. */
+/* Waits for the answer, or for the binding's end, at which the driver may clear the state. */
 static int answer(void)
 {
 	while (desk->state == NSGX_DESK_POSTED && desk->tcs)
 		__builtin_ia32_pause();
-	return desk->state == NSGX_DESK_DONE ? (int)desk->exit : UNANSWERED;
+	return desk->exit;
 }
 
 static struct request endless;
@@ -80,11 +81,12 @@ static volatile u64 *rounds;
 static void post_endless(void)
 {
 	endless = REQUEST(OP_COUNT, 0, rounds);
-	for (*rounds = 0; !*rounds; thread++) {
+	for (*rounds = 0; !*rounds;) {
 		bind_desk();
 		post(tcs(), &endless);
 		while (!*rounds && desk->state == NSGX_DESK_POSTED && desk->tcs)
 			__builtin_ia32_pause();
+		thread += *rounds || desk->exit == INTERRUPTED || desk->exit == EXCEPTION;
 	}
 }
 
@@ -102,7 +104,7 @@ CHECK(desks, one_names_no_other_enclave_or_address_space)
 {
 	struct enclave *other;
 	u64 count = 0;
-	int how;
+	int how, tries = 0;
 
 	begin();
 	other = load((struct options){});
@@ -116,13 +118,13 @@ CHECK(desks, one_names_no_other_enclave_or_address_space)
 
 	/* This is where the driver's own mailbox has the page table and the enclave. */
 	do {
-		thread++;
+		thread += how == INTERRUPTED || how == EXCEPTION;
 		bind_desk();
 		memset((void *)desk->opaque, 0xff, sizeof(desk->opaque));
 		count = 0;
 		post(tcs(), &REQUEST(OP_TALLY, &count));
-	} while ((how = answer()) == UNANSWERED || how == INTERRUPTED);
-	EQUAL(how, LEFT);
+		COMPARE(++tries, <, 1000);
+	} while ((how = answer()) != LEFT);
 	EQUAL(count, 1);
 }
 

@@ -1,12 +1,14 @@
 /*
  * For NSGX_SECONDS, enclaves are created, grown, paged, asked for keys and killed, all at once, while
- * Linux is short of memory. It needs a small EPC that may grow.
+ * Linux is short of memory. Another is called without pause. It needs a small EPC that may grow.
  */
 #include <stdatomic.h>
 
 #include "check.h"
 
 #define OUTSIDE_PAGES 64
+/* The first roles, which never leave a CPU idle. */
+#define BUSY_ROLES 3
 
 /* Shared by all processes. */
 static struct {
@@ -69,6 +71,27 @@ static void be_killed_once(void)
 	shared->kills++;
 }
 
+static void chatter_once(void)
+{
+	struct enclave *enclave = load((struct options){});
+	u64 *count = map_pages(1, MAP_PRIVATE), calls = 0;
+
+	for (double end = now() + 2; now() < end; calls++) {
+		struct request request = REQUEST(OP_TALLY, count, calls);
+
+		if (calls / 100 % 2)
+			call_on(enclave, 0, &request);
+		else
+			EQUAL(enter_patched(tcs_of(enclave, 0), LEAF_EENTER, &request).function, LEAF_EEXIT);
+		EQUAL(request.result, calls + 1);
+		if (!below(500))
+			REQUIRE(!madvise(count, PAGE, MADV_PAGEOUT));
+	}
+	EQUAL(*count, calls);
+	munmap(count, PAGE);
+	unload(enclave);
+}
+
 /* Takes memory until Linux swaps and has none to lend, and checks it before giving it back. */
 static void squeeze_once(void)
 {
@@ -93,13 +116,21 @@ static void squeeze_once(void)
 	sleep(3);
 }
 
+static void signal_the_busy(const pid_t *groups, int signal)
+{
+	for (int i = 0; i < BUSY_ROLES; i++)
+		REQUIRE(!kill(-groups[i], signal));
+}
+
 CHECK(soak, no_result_is_wrong_and_no_page_is_lost)
 {
-	void (*const roles[])(void) = { live_once, live_once, be_killed_once, squeeze_once };
+	void (*const roles[])(void) = { live_once, live_once, be_killed_once, chatter_once, squeeze_once };
 	long seconds = setting("NSGX_SECONDS", 15);
 	struct enclave *first = load((struct options){});
 	long evicted = counter("pages_evicted"), reloaded = counter("pages_reloaded");
-	long lent = counter("pages_lent");
+	long lent = counter("pages_lent"), handed_over = counter("handed_over");
+	long posted = counter("posted_entries");
+	pid_t groups[COUNT(roles)];
 	int status;
 
 	alarm(seconds + 300);
@@ -112,7 +143,9 @@ CHECK(soak, no_result_is_wrong_and_no_page_is_lost)
 	shell("key=%lx; [ -e /run/soak-key ] || echo $key >/run/soak-key; [ $(cat /run/soak-key) = $key ]",
 	      *(u64 *)shared->key);
 	for (size_t i = 0; i < COUNT(roles); i++) {
-		if (fork())
+		groups[i] = fork();
+		setpgid(groups[i], 0);
+		if (groups[i])
 			continue;
 		seed_thread(setting("NSGX_SEED", 1) * COUNT(roles) + i);
 		do
@@ -120,8 +153,13 @@ CHECK(soak, no_result_is_wrong_and_no_page_is_lost)
 		while (!shared->stop);
 		_exit(0);
 	}
-	for (double end = now() + seconds; now() < end; sleep(1))
+	for (double end = now() + seconds; now() < end; sleep(4)) {
 		EQUAL(waitpid(-1, &status, WNOHANG), 0);
+		/* So that a resident has an idle CPU now and then. */
+		signal_the_busy(groups, SIGSTOP);
+		sleep(1);
+		signal_the_busy(groups, SIGCONT);
+	}
 	shared->stop = true;
 	for (size_t i = 0; i < COUNT(roles); i++) {
 		REQUIRE(wait(&status) > 0);
@@ -136,5 +174,7 @@ CHECK(soak, no_result_is_wrong_and_no_page_is_lost)
 	reloaded = counter("pages_reloaded") - reloaded;
 	lent = counter("pages_lent") - lent;
 	note("%ld pages were evicted, %ld reloaded and %ld lent", evicted, reloaded, lent);
+	note("residents took %ld calls, %ld of them from desks", counter("handed_over") - handed_over,
+	     counter("posted_entries") - posted);
 	REQUIRE(reloaded && lent && shared->squeezes && shared->swaps);
 }

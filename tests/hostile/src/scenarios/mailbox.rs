@@ -130,7 +130,8 @@ pub fn a_swapped_mailbox_fails_the_call_and_frees_the_thread() {
 /// The program names another enclave and address space all along, and at each instruction changes
 /// its registers, replays its post, or loses its page.
 pub fn a_desk_reaches_only_what_it_is_bound_to() {
-    let (adder, other, mailbox, desk) = (Adder::one(), Adder::one(), page(), page());
+    // The CPU has run this adder last, so each of the runs below has the same instructions.
+    let (other, adder, mailbox, desk) = (Adder::one(), Adder::one(), page(), page());
     let post = || {
         adder.post_at(desk, mailbox);
         write(desk, other.enclave.thread(0, OUTSIDE, 0));
