@@ -191,15 +191,15 @@ CHECK(desks, ones_page_gets_no_other_use_while_a_thread_runs)
 	begin();
 	rounds = map_pages(1, MAP_PRIVATE);
 	for (int try = 0; try < TRIES; try++) {
-		static const char zeros[16 * PAGE];
+		const size_t size = 16 * PAGE;
 		char *fresh;
 
 		post_endless();
 		REQUIRE(!munmap((void *)desk, PAGE));
-		fresh = map_pages(16, MAP_PRIVATE | MAP_POPULATE);
+		fresh = memset(map_pages(size / PAGE, MAP_PRIVATE), 0x5a, size);
 		endless.a = 1;
 		usleep(20000);
-		REQUIRE(!memcmp(fresh, zeros, sizeof(zeros)));
+		REQUIRE(*fresh == 0x5a && !memcmp(fresh, fresh + 1, size - 1));
 		desk = map_pages(1, MAP_PRIVATE);
 	}
 }
