@@ -7,6 +7,7 @@
 #define METER_READ 0x4e534d00
 #define METER_COUNTER 0x4e534d01
 #define METER_WATCH 0x4e534d02
+#define METER_OWN 0x4e534d03
 
 struct answer {
 	uint64_t rax, rcx, rdx, rsi;

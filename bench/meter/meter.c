@@ -105,19 +105,31 @@ static uint64_t cycles(void)
 	return __rdtsc();
 }
 
-static inline void ask_machine(struct reading *now)
+static inline void ask_emulator(struct reading *now, uint64_t call)
 {
-	struct answer answer;
+	struct answer answer = call_emulator(call, 0);
 
-	if (kind() == CYCLES) {
-		now->cycles = cycles();
-		return;
-	}
-	answer = call_emulator(METER_READ, 0);
 	now->round_trips = answer.rax;
 	now->other_exits = answer.rcx;
 	now->instructions = answer.rdx;
 	now->vmpl0_instructions = answer.rsi;
+}
+
+static inline void ask_machine(struct reading *now)
+{
+	if (kind() == CYCLES)
+		now->cycles = cycles();
+	else
+		ask_emulator(now, METER_READ);
+}
+
+struct reading meter_read_own(void)
+{
+	struct reading now = { 0 };
+
+	if (kind() != CYCLES)
+		ask_emulator(&now, METER_OWN);
+	return now;
 }
 
 struct reading meter_read(void)
@@ -139,12 +151,8 @@ struct reading meter_read_at_rest(void)
 	return meter_read();
 }
 
-struct reading meter_since(struct reading start)
+struct reading meter_less(struct reading now, struct reading start)
 {
-	struct reading now = { 0 };
-
-	ask_machine(&now);
-	ask_linux(&now);
 	return (struct reading){
 		now.round_trips - start.round_trips,
 		now.other_exits - start.other_exits,
@@ -155,6 +163,15 @@ struct reading meter_since(struct reading start)
 		now.nanoseconds - start.nanoseconds,
 		now.cpu_nanoseconds - start.cpu_nanoseconds,
 	};
+}
+
+struct reading meter_since(struct reading start)
+{
+	struct reading now = { 0 };
+
+	ask_machine(&now);
+	ask_linux(&now);
+	return meter_less(now, start);
 }
 
 void meter_add(struct reading *sum, struct reading part)

@@ -30,8 +30,11 @@ struct reading meter_read(void);
  * left, and each tick is a round trip and some exits that are no cost of what comes next.
  */
 struct reading meter_read_at_rest(void);
+/* The counts of the caller's vCPU alone, which are zero on hardware. */
+struct reading meter_read_own(void);
 /* What has happened since `start`. */
 struct reading meter_since(struct reading start);
+struct reading meter_less(struct reading now, struct reading start);
 void meter_add(struct reading *sum, struct reading part);
 
 double meter_nanoseconds(clockid_t clock);

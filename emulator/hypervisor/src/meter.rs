@@ -6,9 +6,9 @@
 use core::fmt::Write;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use nsgx_snp_model::counters::Counter;
+use nsgx_snp_model::counters::{Counter, Totals};
 use nsgx_snp_model::cpu::decode::VMMCALL;
-use nsgx_snp_model::host::{METER_COUNTER, METER_READ, METER_WATCH, Quirks};
+use nsgx_snp_model::host::{METER_COUNTER, METER_OWN, METER_READ, METER_WATCH, Quirks};
 
 use crate::qemu::clock::{Clock, scattered};
 use crate::qemu::control::exit;
@@ -70,16 +70,21 @@ impl Meter {
     pub fn answer(&self, vcpu: &mut Vcpu) -> bool {
         let (machine, call) = (vcpu.machine(), vcpu.state().rax);
         let meters = machine.has(Quirks::METERS_EXITS) || machine.has(Quirks::METERS_INSTRUCTIONS);
-        if !meters || vcpu.vmpl() == 0 || !matches!(call, METER_READ..=METER_WATCH) {
+        if !meters || vcpu.vmpl() == 0 || !matches!(call, METER_READ..=METER_OWN) {
             return false;
         }
         vcpu.skip(VMMCALL.len());
+        let id = usize::from(vcpu.id());
         let state = vcpu.state_mut();
         match call {
             METER_WATCH => self.watching.store(state.rcx != 0, Relaxed),
             METER_COUNTER => {
                 let found = machine.totals().counter(state.rcx as usize);
                 (state.rax, [state.rcx, state.rdx, state.rsi]) = found.unwrap_or((call, [0; 3]));
+            }
+            METER_OWN => {
+                let own = Totals(&machine.totals().0[id..=id]);
+                [state.rax, state.rcx, state.rdx, state.rsi] = own.reading();
             }
             _ => {
                 self.sampling.fetch_xor(machine.has(Quirks::PROFILES), Relaxed);

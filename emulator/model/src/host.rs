@@ -71,6 +71,8 @@ pub const METER_COUNTER: u64 = METER_READ + 1;
 /// Likewise: starts the counting of exceptions and of writes to CR3, or ends it if RCX is zero. Each
 /// takes an exit to the emulator meanwhile.
 pub const METER_WATCH: u64 = METER_READ + 2;
+/// As [`METER_READ`], but of the calling vCPU alone.
+pub const METER_OWN: u64 = METER_READ + 3;
 
 /// What a test program at VMPL1 can ask of a host that colludes, by VMMCALL: the deed is in RAX, its
 /// operands are in RDI and RSI, and its result comes back in RAX. Addresses are guest-physical.
