@@ -23,7 +23,8 @@ mkdir -p "$OUT"
 list() {
     echo "0 0000000000000000 0 enclave"
     echo "1 0000000000000000 0 application"
-    nm -C "$LIB/monitor.elf" | sed -n 's/^\([0-9a-f]*\) [tT] /0 \1 0 monitor: /p'
+    # The monitor's boot code has low addresses, as enclaves do.
+    nm -C "$LIB/monitor.elf" | sed -n 's/^\(f[0-9a-f]*\) [tT] /0 \1 0 monitor: /p'
     sed -n 's/^\(f[0-9a-f]*\) [tT] \([^\t]*\)\t\[nsgx\]/1 \1 0 driver: \2/p;t
         s/^\(f[0-9a-f]*\) [tT] /1 \1 0 linux: /p' "$OUT/kallsyms"
     sed -n 's/.*"profile\.vmpl\(.\)\.\([0-9a-f]*\)": \([0-9]*\).*/\1 \2 1 \3/p' "$OUT/stats.json"
