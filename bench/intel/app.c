@@ -1,7 +1,7 @@
 /*
  * An empty ECALL and OCALL through Intel's SDK. KIND names the build, and ENCLAVE its enclave.
  *
- * usage: PROGRAM [switchless] [--spare] [--quick]
+ * usage: PROGRAM [ecall|ocall] [switchless] [--spare] [--quick]
  */
 #include <err.h>
 #include <stdbool.h>
@@ -133,17 +133,23 @@ static void measure(const char *name, struct reading (*run)(sgx_enclave_id_t, lo
 
 int main(int argc, char **argv)
 {
+	const char *only = NULL;
+
 	for (int i = 1; i < argc; i++) {
-		if (!strcmp(argv[i], "switchless"))
+		if (!strcmp(argv[i], "ecall") || !strcmp(argv[i], "ocall"))
+			only = argv[i];
+		else if (!strcmp(argv[i], "switchless"))
 			switchless = true;
 		else if (!strcmp(argv[i], "--spare"))
 			meter_spare = true;
 		else if (!strcmp(argv[i], "--quick"))
 			calls = 100;
 		else
-			errx(2, "usage: %s [switchless] [--spare] [--quick]", argv[0]);
+			errx(2, "usage: %s [ecall|ocall] [switchless] [--spare] [--quick]", argv[0]);
 	}
-	measure("ecall", run_ecalls);
-	measure("ocall", run_ocalls);
+	if (!only || !strcmp(only, "ecall"))
+		measure("ecall", run_ecalls);
+	if (!only || !strcmp(only, "ocall"))
+		measure("ocall", run_ocalls);
 	return 0;
 }
