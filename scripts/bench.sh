@@ -16,6 +16,13 @@ if [[ ${SGX_SDK:-} ]]; then
 else
     say "Skipping Intel's SDK, as SGX_SDK is not set"
 fi
+if [[ ${GRAMINE:-} ]]; then
+    [[ -x $GRAMINE/bin/gramine-sgx ]] || die "GRAMINE should name Gramine's prefix, such as /usr"
+    GRAMINE=$(realpath -e "$GRAMINE")
+    export GRAMINE
+else
+    say "Skipping Gramine, as GRAMINE is not set"
+fi
 say "Building the benchmarks' runner"
 cargo build -q --locked -p nsgx-bench
 exec "$TARGET/debug/nsgx-bench" "$@"

@@ -58,9 +58,8 @@ fn main() -> ExitCode {
 fn bench() -> Result<()> {
     boot::become_plain_qemu_if_asked()?;
     let args = Args::parse();
-    let has_sdk = std::env::var_os("SGX_SDK").is_some_and(|path| !path.is_empty());
     let jobs = match args.saved.is_empty() {
-        true => plan::select(plan::load(args.platform, has_sdk)?, &args.names)?,
+        true => plan::select(plan::load(args.platform)?, &args.names)?,
         false => Vec::new(),
     };
     remove_old_results()?;
@@ -89,12 +88,16 @@ fn bench() -> Result<()> {
     } else if !args.names.is_empty() {
         notes.push(format!("Only these were run: {}.", args.names.join(", ")));
     } else {
-        let excused = [("verifier.", has_reports), ("io.", has_virtiofsd), ("spare.sdk.", has_sdk)];
+        let absent = || plan::INSTALLED.iter().filter(|each| !each.is_here());
+        let excused = [("verifier.", has_reports), ("io.", has_virtiofsd)];
         let excused = excused.into_iter().filter_map(|(group, has)| (!has).then_some(group));
+        let excused = excused.chain(absent().map(|each| each.targets));
         let silent = targets::unread(&results, args.platform, excused.collect());
         notes.extend((!has_virtiofsd).then(|| format!("`io` was skipped: {}.", io::NO_VIRTIOFSD)));
         failures.extend(silent.map(|name| format!("no run gave the target {name}")));
-        notes.extend((!has_sdk).then(|| "Intel's SDK was skipped: SGX_SDK is not set.".into()));
+        notes.extend(absent().map(|plan::Installed { title, variable, .. }| {
+            format!("{title} was skipped: {variable} is not set.")
+        }));
     }
     let is_quick = !results.between("bench.quick.", "").is_empty();
     notes.extend(is_quick.then(|| "This was a smoke test: its figures mean little.".into()));

@@ -1,9 +1,31 @@
 //! What there is to run.
 
+use std::env;
+
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use crate::{Platform, io};
+
+/// A suite for software that no registry has. It runs only if a variable names an installed copy.
+pub struct Installed {
+    suite: &'static str,
+    pub variable: &'static str,
+    pub title: &'static str,
+    /// How the names of its targets start.
+    pub targets: &'static str,
+}
+
+pub const INSTALLED: [Installed; 2] = [
+    Installed { suite: "intel", variable: "SGX_SDK", title: "Intel's SDK", targets: "spare.sdk." },
+    Installed { suite: "gramine", variable: "GRAMINE", title: "Gramine", targets: "gramine." },
+];
+
+impl Installed {
+    pub fn is_here(&self) -> bool {
+        env::var_os(self.variable).is_some_and(|path| !path.is_empty())
+    }
+}
 
 /// One `[[run]]` of a suite's `runs.toml`.
 #[derive(Deserialize)]
@@ -14,6 +36,8 @@ pub struct Run {
     /// For `nsgx run`.
     #[serde(default)]
     options: Vec<String>,
+    /// A variable of the host's that names a folder. The guest gets both.
+    pub shares: Option<String>,
     command: Vec<String>,
 }
 
@@ -92,9 +116,10 @@ impl Job {
     }
 }
 
-pub fn load(platform: Platform, has_sdk: bool) -> Result<Vec<Job>> {
+pub fn load(platform: Platform) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
-    for suite in ["micro", "apps"].into_iter().chain(has_sdk.then_some("intel")) {
+    let installed = INSTALLED.iter().filter(|each| each.is_here()).map(|each| each.suite);
+    for suite in ["micro", "apps"].into_iter().chain(installed) {
         let path = format!("bench/{suite}/runs.toml");
         let read = || parse(suite, &std::fs::read_to_string(&path)?);
         jobs.extend(read().with_context(|| format!("cannot read {path}"))?);
@@ -125,8 +150,8 @@ pub fn select(mut jobs: Vec<Job>, names: &[String]) -> Result<Vec<Job>> {
     for name in names {
         ensure!(
             jobs.iter().any(|job| job.answers_to(name)),
-            "there is no run or suite '{name}' (intel needs SGX_SDK, and io a virtiofsd); \
-             there are: {}",
+            "there is no run or suite '{name}' (intel needs SGX_SDK, gramine GRAMINE, and io a \
+             virtiofsd); there are: {}",
             jobs.iter().map(Job::name).collect::<Vec<_>>().join(" ")
         );
     }

@@ -8,8 +8,18 @@ use nsgx_cost::{HAND_OVER_CYCLES, modelled_cycles};
 use crate::Platform;
 
 /// Each of these gets the worst ratio of its members.
-const GROUPS: [&str; 8] =
-    ["compute", "memory", "hashjoin", "sqlite", "tls", "spare.http", "spare.syscall", "busy"];
+const GROUPS: [&str; 9] = [
+    "compute",
+    "memory",
+    "hashjoin",
+    "sqlite",
+    "tls",
+    "spare.http",
+    "spare.syscall",
+    "busy",
+    REDIS,
+];
+const REDIS: &str = "gramine.redis";
 /// A name that has both of these endings gets the ratio of their costs.
 const SIDES: [[&str; 2]; 3] = [[".enclave", ".native"], [".auto", ".off"], [".in_turn", ".alone"]];
 
@@ -60,6 +70,9 @@ impl Results {
             let worst = ratios.into_iter().map(|(_, ratio)| ratio).reduce(f64::max);
             self.0.extend(worst.map(|worst| (format!("{group}.ratio"), worst)));
         }
+        // Requests in a given time go as the inverse of their cost.
+        let speedup = self.get(&format!("{REDIS}.ratio")).map(f64::recip);
+        self.0.extend(speedup.map(|speedup| (format!("{REDIS}.speedup"), speedup)));
     }
 
     pub fn get(&self, name: &str) -> Option<f64> {
@@ -150,6 +163,15 @@ mod tests {
         );
         assert_eq!(results.get("busy.ratio"), Some(1.5));
         assert_eq!(results.get("call.many.ratio"), Some(4.0));
+    }
+
+    #[test]
+    fn redis_has_the_speedup_of_the_command_that_gains_least() {
+        let results = Results::of(
+            "gramine.redis.get.auto.cycles 1, gramine.redis.get.off.cycles 8, \
+             gramine.redis.set.auto.cycles 2, gramine.redis.set.off.cycles 8",
+        );
+        assert_eq!(results.get("gramine.redis.speedup"), Some(4.0));
     }
 
     #[test]

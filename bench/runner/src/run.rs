@@ -1,6 +1,7 @@
 //! Builds the suites and runs the jobs.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -66,6 +67,11 @@ fn one(job: &Job, args: &Args) -> Result<String> {
         Job::Guest { suite, run } => {
             let mut command = nsgx_run(args.platform, &args.qemu);
             command.arg("--dir").arg(Path::new(OUT).join(suite)).args(run.options(args.platform));
+            if let Some(variable) = &run.shares {
+                let folder =
+                    env::var(variable).with_context(|| format!("cannot read {variable}"))?;
+                command.args(["--env", variable, "--mount", &format!("{folder}:ro")]);
+            }
             output(command.arg("--").args(run.command(args.quick)))
         }
         Job::Crypto => output(&mut Command::new("monitor/crypto/timing.sh")),

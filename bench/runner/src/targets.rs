@@ -14,7 +14,7 @@ enum Bound {
     AtLeast(f64),
 }
 
-const TARGETS: [(&str, Bound); 32] = [
+const TARGETS: [(&str, Bound); 33] = [
     ("call.fast.round_trips", One),
     ("call.trap.round_trips", One),
     ("call.fast.other_exits", AtMost(0.01)),
@@ -28,6 +28,7 @@ const TARGETS: [(&str, Bound); 32] = [
     ("spare.sdk.patched.ocall.modelled_cycles", AtMost(6000.0)),
     ("spare.http.ratio", AtMost(1.20)),
     ("spare.syscall.ratio", AtMost(10.0)),
+    ("gramine.redis.speedup", AtLeast(2.0)),
     ("busy.ratio", AtMost(1.03)),
     ("idle.resident_share", AtMost(0.01)),
     ("call.many.ratio", AtMost(1.5)),
@@ -158,7 +159,7 @@ mod tests {
         assert!(verdict("a 1", "call.fast.instructions", Platform::Snp).contains("hardware"));
         let results = Results::of("tls.ratio 9");
         assert_eq!(unread(&results, Platform::Emulator, vec![]).count(), all(&results).count() - 1);
-        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 22);
+        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 23);
     }
 
     #[test]
