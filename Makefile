@@ -29,7 +29,7 @@ endif
 	@NSGX_TEST_PLATFORM="$(PLATFORM)" NSGX_TEST_QEMU="$$(realpath -sq "$$(command -v "$(QEMU)")")" \
 		scripts/test.sh
 
-# With SGX_SDK set, Intel's SDK is measured too.
+# With SGX_SDK or GRAMINE set, Intel's SDK or Gramine is measured too.
 bench: all
 ifneq ($(PLATFORM),emulator)
 	@target/release/nsgx doctor --platform "$(PLATFORM)" --qemu "$(QEMU)"
