@@ -167,7 +167,7 @@ mod tests {
         let results = Results::of("verifier.evidence.full.nsgx.microseconds 900");
         let owed = |excused| {
             let names = unread(&results, Platform::Emulator, excused);
-            names.filter(|name| name.ends_with(".speedup")).count()
+            names.filter(|name| name.starts_with("verifier.")).count()
         };
         assert_eq!([vec!["io."], vec!["verifier."]].map(owed), [2, 0]);
     }
