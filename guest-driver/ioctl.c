@@ -90,6 +90,24 @@ static int check_source(unsigned long src)
 	return err;
 }
 
+/* Returns a page that will keep what @src has now. Heaps and stacks are zeros, and need no copy. */
+static struct page *snapshot(unsigned long src)
+{
+	struct page *page, *copy = ZERO_PAGE(0);
+
+	if (get_user_pages_fast(src, 1, 0, &page) != 1)
+		return ERR_PTR(-EFAULT);
+	if (page == copy || !memchr_inv(page_address(page), 0, PAGE_SIZE)) {
+		get_page(copy);
+	} else {
+		copy = alloc_page(NSGX_GFP);
+		if (copy)
+			copy_page(page_address(copy), page_address(page));
+	}
+	put_page(page);
+	return copy ?: ERR_PTR(-ENOMEM);
+}
+
 static int add_page(struct nsgx_encl *encl, unsigned long addr, u64 src, u64 flags, bool measure)
 {
 	struct page *source;
@@ -100,7 +118,7 @@ static int add_page(struct nsgx_encl *encl, unsigned long addr, u64 src, u64 fla
 	err = check_source(src);
 	if (err)
 		return err;
-	source = page_from_user(src, PAGE_SIZE);
+	source = snapshot(src);
 	if (IS_ERR(source))
 		return PTR_ERR(source);
 	err = nsgx_encl_add(encl, addr, source, flags, measure);
