@@ -14,6 +14,7 @@
  * @notifier:	tells of TLB flushes before they are made; it counts the references
  * @calm_at:	until then, those who have left for a flush stay out
  * @polling:	how many residents are in the monitor
+ * @back_by:	if not zero, one has left for its CPU's interrupts, and should be back by then
  * @crowded:	a caller has found none of them that it could use
  * @no_spare:	the last resident found no idle CPU
  * @not_before:	no resident is summoned until then
@@ -25,6 +26,7 @@ struct nsgx_crew {
 	struct mmu_notifier notifier;
 	u64 calm_at;
 	atomic_t polling;
+	u64 back_by;
 	bool crowded;
 	bool no_spare;
 	u64 not_before;
@@ -57,5 +59,11 @@ void nsgx_summon(struct nsgx_crew *crew, u64 usual);
 /* handover.c */
 bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread);
 bool nsgx_recall_residents(struct nsgx_crew *crew);
+
+/* Whether one is in the monitor, or soon will be. */
+static __always_inline bool nsgx_has_resident(struct nsgx_crew *crew)
+{
+	return atomic_read(&crew->polling) || READ_ONCE(crew->back_by);
+}
 
 #endif /* NSGX_CREW_H */

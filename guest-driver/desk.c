@@ -13,7 +13,7 @@
 #include "binding.h"
 #include "thread.h"
 
-/* Linux runs task work at other times too, so a desk is offered only at every so many ioctls. */
+/* Linux runs task work at other times too, so a desk is taken only at every so many ioctls. */
 #define OFFER_EVERY	16
 
 static_assert(offsetof(struct nsgx_desk, exit) == offsetof(struct nsgx_mailbox, thread.exit));
@@ -45,6 +45,8 @@ struct desk {
 static DEFINE_HASHTABLE(desks, 8);
 static DEFINE_SPINLOCK(desks_lock);
 static DEFINE_PER_CPU(unsigned int, ioctls);
+/* The TCS for which a desk that is still taken was last offered here. It only steers. */
+static DEFINE_PER_CPU(unsigned long, last_tcs);
 
 static struct desk *own_desk(void)
 {
@@ -124,6 +126,7 @@ static void put_away(struct callback_head *work)
 	struct page *page = virt_to_page(desk->binding.desk);
 
 	take_back(desk, current_pt_regs());
+	this_cpu_write(last_tcs, 0);
 	scoped_guard(spinlock, &desks_lock)
 		hash_del(&desk->hash);
 	unpin_user_pages_dirty_lock(&page, 1, true);
@@ -167,9 +170,12 @@ static void offer(const struct nsgx_enter_at_desk *params, struct nsgx_space *sp
 		set_thread_flag(TIF_NOTIFY_RESUME);
 		return;
 	}
+	/* It may still be bound, at another resident and for another enclave. */
+	nsgx_unbind(&desk->binding);
 	desk->params = *params;
 	desk->tcs = tcs;
 	desk->clock = READ_ONCE(space->encl->clock);
+	this_cpu_write(last_tcs, tcs);
 	nsgx_bind(&desk->binding, space, tcs);
 }
 
@@ -178,6 +184,7 @@ static noinline void try_offer(const void __user *arg, unsigned long tcs)
 	struct nsgx_enter_at_desk params;
 	struct nsgx_space *space;
 
+	this_cpu_write(last_tcs, 0);
 	/* A debugger would step through the wait, which also needs RDTSC. */
 	if (current->ptrace || test_thread_flag(TIF_NOTSC))
 		return;
@@ -197,7 +204,8 @@ long nsgx_ioctl_enter_at_desk(void __user *arg)
 	long result = nsgx_ioctl_enter(arg);
 
 	if (NSGX_HAS_DESKS && result >= 0 &&
-	    (!(this_cpu_inc_return(ioctls) % OFFER_EVERY) || READ_ONCE(nsgx_residents) == NSGX_ALWAYS))
+	    (!(this_cpu_inc_return(ioctls) % OFFER_EVERY) || this_cpu_read(last_tcs) == tcs ||
+	     READ_ONCE(nsgx_residents) == NSGX_ALWAYS))
 		try_offer(arg, tcs);
 	return result;
 }

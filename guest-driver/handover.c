@@ -7,17 +7,22 @@
 #include "resident.h"
 #include "svsm.h"
 
+/* At a post, before it is withdrawn. The time may have passed while the host ran neither CPU. */
+#define FEWEST_LOOKS	4
+
 /* Returns whether the monitor has claimed the thread. If not, it never will. */
 static bool await_claim(struct resident *resident, u64 start)
 {
 	u64 end = start + (is_forced() ? nsgx_times.memory : 2 * nsgx_times.round_trip);
 	u64 *state = &resident->mailbox.state;
+	unsigned int looks = 0;
 
 	do {
 		cpu_relax();
 		if (READ_ONCE(*state) != NSGX_MAIL_POSTED)
 			return true;
-	} while (READ_ONCE(resident->cpu) >= 0 && nsgx_before(rdtsc(), end));
+	} while (READ_ONCE(resident->cpu) >= 0 &&
+		 (++looks < FEWEST_LOOKS || nsgx_before(rdtsc(), end)));
 	return cmpxchg(state, NSGX_MAIL_POSTED, NSGX_MAIL_EMPTY) != NSGX_MAIL_POSTED;
 }
 
@@ -100,8 +105,7 @@ struct resident *nsgx_take_resident(struct nsgx_crew *crew)
 	return take_resident(crew);
 }
 
-/* Has a resident carry out an ENTER, and returns whether one did. Interrupts must be off. */
-bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
+static __always_inline bool try_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
 {
 	struct resident *resident = take_resident(crew);
 	bool done;
@@ -111,6 +115,29 @@ bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
 	done = !READ_ONCE(resident->mailbox.recalled) && post(resident, thread);
 	clear_bit_unlock(0, &resident->taken);
 	return done;
+}
+
+/*
+ * A call of its own would start the monitor's timer on this CPU, which costs more than the
+ * wait. But a resident that is out for a TLB flush waits for this CPU's interrupts.
+ */
+static noinline bool hand_over_on_return(struct nsgx_crew *crew, struct nsgx_thread *thread)
+{
+	u64 back_by = READ_ONCE(crew->back_by);
+
+	if (!back_by)
+		return false;
+	while (READ_ONCE(crew->back_by) == back_by && nsgx_before(rdtsc(), back_by) &&
+	       !nsgx_before(rdtsc(), READ_ONCE(crew->calm_at)))
+		cpu_relax();
+	return atomic_read(&crew->polling) && try_hand_over(crew, thread);
+}
+
+/* Has a resident carry out an ENTER, and returns whether one did. Interrupts must be off. */
+bool nsgx_hand_over(struct nsgx_crew *crew, struct nsgx_thread *thread)
+{
+	return (atomic_read(&crew->polling) && try_hand_over(crew, thread)) ||
+	       hand_over_on_return(crew, thread);
 }
 
 /* Has the residents leave the monitor for a moment. Returns whether there were any. */

@@ -70,7 +70,9 @@ static bool stay_once(struct resident *resident)
 	/* Pairs with the load in nsgx_hand_over(). */
 	smp_store_release(&resident->cpu, smp_processor_id());
 	atomic_inc(&resident->crew->polling);
+	WRITE_ONCE(resident->crew->back_by, 0);
 	result = nsgx_svsm_call(NSGX_FUNCTION(NSGX_RESIDE), &rcx, 0, 0);
+	WRITE_ONCE(resident->crew->back_by, rdtsc() + nsgx_times.gap);
 	atomic_dec(&resident->crew->polling);
 	nsgx_count(resident_calls, 1);
 	/* Pairs with the load in await_answer(). */
@@ -126,6 +128,7 @@ static void stay(struct resident *resident)
 		preempt_disable();
 		atomic_long_sub(rdtsc() - now, &resident->credit);
 	}
+	WRITE_ONCE(resident->crew->back_by, 0);
 	attr.sched_runtime = 0;
 	sched_setattr_nocheck(current, &attr);
 	preempt_enable();
@@ -134,7 +137,7 @@ static void stay(struct resident *resident)
 /* Puts off the next summons by what this one was worth. */
 static void judge(struct nsgx_crew *crew, unsigned long served, long credit)
 {
-	u64 loss = credit < 0 ? -credit : 0;
+	u64 loss = credit < 0 && !is_forced() ? -credit : 0;
 
 	lockdep_assert_held(&crew->lock);
 	if (served >= WORTHWHILE)
@@ -290,8 +293,9 @@ bool nsgx_may_summon(struct nsgx_crew *crew, u64 now)
 	if (!is_forced() && (num_online_cpus() < 2 || READ_ONCE(crew->no_spare)))
 		nsgx_count(entries_without_spare, NSGX_BURST);
 	/* A debugger would not expect the thread. */
-	if (cpus < 2 || current->ptrace ||
-	    (nsgx_before(now, READ_ONCE(crew->not_before)) && !is_forced()))
+	if (cpus < 2 || current->ptrace)
+		return false;
+	if (nsgx_before(now, READ_ONCE(crew->not_before)) && (!is_forced() || READ_ONCE(crew->no_spare)))
 		return false;
 	list_for_each_entry_rcu(resident, &crew->residents, link, irqs_disabled())
 		wanted += READ_ONCE(resident->wanted);

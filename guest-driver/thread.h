@@ -164,7 +164,7 @@ static __always_inline const struct nsgx_exit *nsgx_run_thread(struct nsgx_space
 	load_registers(&thread->registers, regs);
 	nsgx_come_inside(space, thread);
 	/* A thread that stays is best on its caller's CPU, which would only spin. */
-	if (!atomic_read(&space->crew->polling) || (lengthy && (u32)regs->ax == ERESUME) ||
+	if (!nsgx_has_resident(space->crew) || (lengthy && (u32)regs->ax == ERESUME) ||
 	    !nsgx_hand_over(space->crew, thread))
 		*summons = run_here(space, caller, start, lengthy);
 	else if (unlikely(exit->reason == NSGX_EXIT_INTERRUPT) && rdtsc() - start > nsgx_times.lengthy)

@@ -19,8 +19,6 @@ first_failure() {
 
 # Builds the copy's monitor, and prints the name of a test of hostile.rs if that fails with it.
 vm_failure() {
-    CARGO_TARGET_DIR=$TARGET cargo test -q --locked --test hostile -- --exact "$1" >"$TARGET/guards/log" ||
-        die "$1 fails with every guard in place"
     (cd "$COPY" && build_firmware nsgx-monitor) 2>"$TARGET/guards/log" || die "see $TARGET/guards/log"
     cp -aT "$LIB" "$TARGET/guards/lib"
     cp "$CARGO_TARGET_DIR/x86_64-unknown-none/firmware/nsgx-monitor" "$TARGET/guards/lib/monitor.elf"
@@ -35,11 +33,13 @@ if [[ ${1-} != --check ]]; then
 fi
 
 mapfile -t lines < <(grep -v '^#\|^$' tests/guards.txt)
-missed=0
+missed=0 tried=0
 for ((at = 0; at < ${#lines[@]}; at += 4)); do
     name=${lines[at]} file=monitor/${lines[at + 1]} old=${lines[at + 2]} new=${lines[at + 3]}
     [[ $(grep -cF -- "$old" "$file") == 1 ]] || die "$name: $file must have '$old' once"
     [[ $name == *"${1-}"* ]] || continue
+    tried=$((tried + 1))
+    [[ $name != *:* || -z $(vm_failure "${name#*: }") ]] || die "${name#*: } fails with every guard in place"
     source=$(<"$file")
     printf '%s\n' "${source/"$old"/"$new"}" >"$COPY/$file"
     if [[ $name == *:* ]]; then
@@ -55,4 +55,5 @@ for ((at = 0; at < ${#lines[@]}; at += 4)); do
     printf '%-52s %s\n' "${name%:*}" "${failure:-NO TEST FAILED}"
     [[ $failure ]] || missed=$((missed + 1))
 done
+[[ ${1-} == --check ]] || ((tried)) || die "no guard's name has '${1-}'"
 ((missed == 0)) || die "no test needs $missed of the guards"

@@ -51,6 +51,11 @@ static long counter(const char *path)
 	return value;
 }
 
+static long fast_entries(void)
+{
+	return counter("/sys/kernel/nsgx/ioctl_entries") + counter("/sys/kernel/nsgx/posted_entries");
+}
+
 static void worker_exits(sgx_uswitchless_worker_type_t type, sgx_uswitchless_worker_event_t event,
 			 const sgx_uswitchless_worker_stats_t *stats)
 {
@@ -108,14 +113,14 @@ static void measure(const char *name, struct reading (*run)(sgx_enclave_id_t, lo
 {
 	const char *kind = switchless ? "switchless" : KIND;
 	sgx_enclave_id_t enclave = load(run == run_ecalls);
-	long exits, by_ioctl;
+	long exits, fast;
 
 	run(enclave, WARM_UP);
 	exits = -counter("/sys/kernel/nsgx/eexits");
-	by_ioctl = -counter("/sys/kernel/nsgx/ioctl_entries");
+	fast = -fast_entries();
 	report_cost(run(enclave, calls), calls, "sdk.%s.%s", kind, name);
 	exits += counter("/sys/kernel/nsgx/eexits");
-	by_ioctl += counter("/sys/kernel/nsgx/ioctl_entries");
+	fast += fast_entries();
 	served = 0;
 	must(sgx_destroy_enclave(enclave));
 
@@ -127,7 +132,7 @@ static void measure(const char *name, struct reading (*run)(sgx_enclave_id_t, lo
 			      name);
 	} else {
 		CHECK(strcmp(KIND, "simulation") ? exits >= calls : exits == 0);
-		CHECK(strcmp(KIND, "patched") ? by_ioctl == 0 : by_ioctl >= calls);
+		CHECK(strcmp(KIND, "patched") ? fast == 0 : fast >= calls);
 	}
 }
 

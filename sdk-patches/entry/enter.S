@@ -89,6 +89,9 @@ nsgx_enter_enclave:
 	jz	.Lioctl
 	cmp	$EENTER, %eax
 	jne	.Lioctl
+	/* A desk that is not bound has a null TCS too. */
+	test	%rbx, %rbx
+	jz	.Lioctl
 
 /*
  * From here to .Lioctl the driver may step in at any instruction. It goes on at .Lioctl if the

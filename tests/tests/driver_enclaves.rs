@@ -82,6 +82,16 @@ fn residents_run_the_selftests_and_their_callers_behave_as_before() {
 }
 
 #[test]
+fn several_residents_serve_several_callers_and_enclaves() {
+    let sandbox = Sandbox::new();
+    // The vCPUs then take turns at each PAUSE, whatever the host's load.
+    let options = "--cpus 4 --epc 1M --residents always --emulator meter=instructions";
+    let mut vm = sandbox.run(&options.split(' ').collect::<Vec<_>>()).shell();
+    check(&mut vm, "crews::");
+    vm.finish();
+}
+
+#[test]
 fn enclaves_outgrow_the_epc() {
     let sandbox = Sandbox::on_any_platform();
     let mut vm = sandbox.run(&["--cpus", "2", "--epc", "4M"]).shell();

@@ -1,4 +1,5 @@
-//! What can be checked without running the monitor: its stack.
+//! What can be checked without running the monitor: its stack, and the barriers against
+//! speculation, which the emulator ignores.
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -19,10 +20,14 @@ struct Function {
     calls_by_pointer: bool,
 }
 
+fn listing() -> String {
+    objdump(&["-dC", "-j", ".text", "--no-show-raw-insn", "-Mintel"])
+}
+
 /// Every function by its address, with all its pushes and stack adjustments added up.
 fn functions() -> HashMap<u64, Function> {
     let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
-    let listing = objdump(&["-dC", "-j", ".text", "--no-show-raw-insn", "-Mintel"]);
+    let listing = listing();
     let parse = |text: &str| {
         let (address, name) = text.lines().next()?.split_once(' ')?;
         let mut function = Function { name: name.into(), frame: 8, ..Function::default() };
@@ -76,4 +81,38 @@ fn the_deepest_call_leaves_a_quarter_of_a_cpus_stack_free() {
         let depth = depth(&all, &mut HashMap::new(), address);
         assert!((STACK / 8..STACK * 3 / 4).contains(&depth), "{entry} needs {depth} bytes");
     }
+}
+
+/// The instructions of a function, each with single spaces.
+fn instructions(listing: &str, name: &str) -> Vec<String> {
+    let start = format!("<{name}>:");
+    let is_it = |text: &&str| text.lines().next().is_some_and(|line| line.ends_with(&start));
+    let lines = listing.split("\n\n").find(is_it).expect(name).lines();
+    let words = lines.filter_map(|line| Some(line.split_once('\t')?.1.split_whitespace()));
+    words.map(|words| words.collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn a_trap_from_an_enclave_starts_with_lfence_and_keeps_none_of_its_registers() {
+    let trap = instructions(&listing(), "trap");
+    // Before it there is only the test of the ring, and its branch.
+    assert_eq!(trap[2], "lfence", "{trap:?}");
+    let saved =
+        trap.iter().rposition(|it| it.starts_with("mov QWORD PTR [rdi") && it.ends_with("r15"));
+    let after = &trap[saved.unwrap()..trap.iter().position(|it| it == "ret").unwrap()];
+    let popped = ["rax", "rcx", "rdx", "rbx", "rbp", "rdi", "r12", "r13", "r14", "r15"];
+    let zeroed = ["esi", "r8d", "r9d", "r10d", "r11d"].map(|name| format!("xor {name},{name}"));
+    for wanted in popped.map(|name| format!("pop {name}")).into_iter().chain(zeroed) {
+        assert!(after.contains(&wanted), "there is no `{wanted}` in {after:?}");
+    }
+}
+
+#[test]
+fn verw_comes_before_ring_3_the_guest_and_a_halt() {
+    let (listing, is_verw) = (listing(), |it: &String| it.starts_with("verw "));
+    assert!(instructions(&listing, "run_user").last().is_some_and(is_verw));
+    let serve = instructions(&listing, "nsgx_monitor::serve");
+    let halt = serve.iter().position(|it| it == "hlt").unwrap();
+    assert!(is_verw(&serve[halt - 1]), "{:?}", &serve[halt - 5..halt]);
+    assert_eq!(serve.iter().filter(|it| is_verw(it)).count(), 2, "the other is the guest's");
 }

@@ -139,10 +139,14 @@ fn gramine_runs_python_and_redis_with_and_without_edmm() {
     bash(&folder, &script).success();
 
     let mount = format!("--mount={prefix}:ro");
-    let mut vm = sandbox.run(&["--epc=272M", "--timeout", "3000", &mount]).shell();
+    // Its CPUID page has AVX-512 with AMD's offsets.
+    let options = ["--cpus=2", "--emulator=cpu=turin", "--epc=272M", "--timeout", "3000", &mount];
+    let mut vm = sandbox.run(&options).shell();
     for edmm in [false, true] {
         let gramine = |program: &str| format!("'{prefix}/bin/gramine-sgx' {program}-{edmm}");
         let python = vm.sh(&format!("{} -I -S attest.py", gramine("python3")));
+        assert!(python.stderr.contains("warning: "), "Gramine's warnings are off: {python}");
+        assert!(!python.stderr.contains("Invariant TSC"), "{python}");
         let quote = python.success().strip_prefix("a thread ran\n").unwrap();
         fs::write(folder.join(format!("{edmm}.hex")), quote).unwrap();
         if has_redis {

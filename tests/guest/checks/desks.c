@@ -74,20 +74,25 @@ static int answer(void)
 	return desk->exit;
 }
 
+/* Returns once a posted thread has written to the word. */
+static void post_until(struct request *request, volatile u64 *word)
+{
+	for (*word = 0; !*word;) {
+		bind_desk();
+		post(tcs(), request);
+		while (!*word && desk->state == NSGX_DESK_POSTED && desk->tcs)
+			__builtin_ia32_pause();
+		thread += *word || desk->exit == INTERRUPTED || desk->exit == EXCEPTION;
+	}
+}
+
 static struct request endless;
 static volatile u64 *rounds;
 
-/* Returns once a posted thread is counting in *rounds. */
 static void post_endless(void)
 {
 	endless = REQUEST(OP_COUNT, 0, rounds);
-	for (*rounds = 0; !*rounds;) {
-		bind_desk();
-		post(tcs(), &endless);
-		while (!*rounds && desk->state == NSGX_DESK_POSTED && desk->tcs)
-			__builtin_ia32_pause();
-		thread += *rounds || desk->exit == INTERRUPTED || desk->exit == EXCEPTION;
-	}
+	post_until(&endless, rounds);
 }
 
 static void is_still(void)
@@ -159,6 +164,31 @@ CHECK(desks, a_running_thread_loses_a_page_that_is_unmapped)
 		REQUIRE(!munmap(page, PAGE));
 		rounds = alias;
 		is_still();
+	}
+}
+
+/* Each first touch has the monitor set bits in an entry, and the tables' pages are reused at once. */
+CHECK(desks, a_page_table_that_is_freed_is_never_written)
+{
+	const size_t size = 2 * MIB, words = 64 * PAGE / sizeof(u64);
+	char *const alone = (char *)(1UL << 44);
+
+	begin();
+	for (int try = 0; try < TRIES; try++) {
+		static struct request fill;
+		u64 *fresh;
+
+		REQUIRE(mmap(alone, size, PROT_READ | PROT_WRITE,
+			     MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE | MAP_FIXED_NOREPLACE, -1, 0) == alone);
+		fill = REQUEST(OP_FILL, alone, size / PAGE, 1);
+		post_until(&fill, (u64 *)alone);
+		REQUIRE(!munmap(alone, size));
+		fresh = map_pages(words * sizeof(u64) / PAGE, MAP_PRIVATE);
+		/* Present, writable and the user's, but neither accessed nor dirty. */
+		for (size_t i = 0; i < words; i++)
+			fresh[i] = 7;
+		usleep(20000);
+		REQUIRE(*fresh == 7 && !memcmp(fresh, fresh + 1, (words - 1) * sizeof(u64)));
 	}
 }
 

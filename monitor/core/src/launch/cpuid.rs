@@ -77,7 +77,7 @@ fn sgx_leaves(info: &Info) -> impl Iterator<Item = Entry> {
 ///
 /// Gramine turns AVX-512 on if leaf 7 shows it, and then exits unless leaf 0xD has Intel's offsets.
 /// Linux needs the true ones, so it is the feature that is hidden. XFRM still offers it, since an
-/// enclave that asks for it by name may have sealed under it.
+/// enclave whose loader goes by SIGSTRUCT alone may have sealed under it.
 pub fn for_guest(page: &CpuidPage, info: &Info, options: u64) -> Option<CpuidPage> {
     let [b, c, d, a] = if options & SHOW_AVX_512 == 0 { AVX_512_BITS } else { [0; 4] };
     const NAME: RangeInclusive<u32> = 0x8000_0002..=0x8000_0004;
