@@ -27,21 +27,9 @@ static bool has_paid(const struct resident *resident)
 	       is_forced();
 }
 
-/* Binds the current thread's desk, if a resident is there for it. */
-void nsgx_bind(struct nsgx_binding *binding, struct nsgx_space *space, unsigned long tcs)
+static void bind_to(struct resident *resident, struct nsgx_binding *binding,
+		    struct nsgx_space *space, unsigned long tcs)
 {
-	struct resident *resident;
-
-	guard(irq)();
-	resident = nsgx_take_resident(space->crew);
-	if (!resident)
-		return;
-	guard(raw_spinlock)(&lock);
-	/* One that is still in the monitor has yet to call nsgx_end_binding(). */
-	if (binding->resident || READ_ONCE(resident->cpu) < 0 || !has_paid(resident)) {
-		clear_bit_unlock(0, &resident->taken);
-		return;
-	}
 	binding->resident = resident;
 	binding->space = space;
 	binding->counted = READ_ONCE(resident->mailbox.answered);
@@ -54,6 +42,24 @@ void nsgx_bind(struct nsgx_binding *binding, struct nsgx_space *space, unsigned 
 	WRITE_ONCE(binding->desk->tcs, tcs);
 	/* The monitor reads the thread once it has claimed this. */
 	smp_store_release(&resident->mailbox.state, bound_state(binding));
+}
+
+/* Binds the current thread's desk, which is not bound, if a resident is there for it. */
+void nsgx_bind(struct nsgx_binding *binding, struct nsgx_space *space, unsigned long tcs)
+{
+	struct resident *resident;
+
+	guard(irq)();
+	resident = nsgx_take_resident(space->crew);
+	if (!resident)
+		return;
+	raw_spin_lock(&lock);
+	/* One that is still in the monitor has yet to call nsgx_end_binding(). */
+	if (READ_ONCE(resident->cpu) >= 0 && has_paid(resident))
+		bind_to(resident, binding, space, tcs);
+	else
+		clear_bit_unlock(0, &resident->taken);
+	raw_spin_unlock(&lock);
 }
 
 static void count(struct nsgx_binding *binding)
@@ -74,9 +80,10 @@ void nsgx_count_bindings(void)
 {
 	struct nsgx_binding *binding;
 
-	guard(raw_spinlock_irqsave)(&lock);
+	raw_spin_lock_irq(&lock);
 	list_for_each_entry(binding, &bindings, link)
 		count(binding);
+	raw_spin_unlock_irq(&lock);
 }
 
 /* The monitor must have no more use for the desk. */
@@ -111,27 +118,30 @@ void nsgx_try_unbind(struct resident *resident)
 {
 	if (READ_ONCE(resident->mailbox.state) == NSGX_MAIL_CLAIMED)
 		return;
-	guard(raw_spinlock)(&lock);
+	raw_spin_lock(&lock);
 	if (resident->binding)
 		try_release(resident->binding);
+	raw_spin_unlock(&lock);
 }
 
 /* The resident has left the monitor, and still has interrupts off. */
 void nsgx_end_binding(struct resident *resident)
 {
-	guard(raw_spinlock)(&lock);
+	raw_spin_lock(&lock);
 	if (resident->binding) {
 		WRITE_ONCE(resident->mailbox.state, NSGX_MAIL_EMPTY);
 		release(resident->binding);
 	}
+	raw_spin_unlock(&lock);
 }
 
 /* Its thread has waited in vain. */
 void nsgx_binding_was_slow(struct nsgx_binding *binding)
 {
-	guard(raw_spinlock_irqsave)(&lock);
+	raw_spin_lock_irq(&lock);
 	if (binding->resident)
 		atomic_long_sub(nsgx_times.gap, &binding->resident->credit);
+	raw_spin_unlock_irq(&lock);
 }
 
 /* Returns whether a thread is still running, and then in which enclave. */
@@ -140,7 +150,7 @@ static bool release_idle(const void *owner, bool recall, u32 *secs)
 	struct nsgx_binding *binding, *next;
 	bool running = false;
 
-	guard(raw_spinlock_irqsave)(&lock);
+	raw_spin_lock_irq(&lock);
 	list_for_each_entry_safe(binding, next, &bindings, link) {
 		if ((binding != owner && binding->space != owner) || try_release(binding))
 			continue;
@@ -150,6 +160,7 @@ static bool release_idle(const void *owner, bool recall, u32 *secs)
 		*secs = binding->space->encl->secs;
 		running = true;
 	}
+	raw_spin_unlock_irq(&lock);
 	return running;
 }
 

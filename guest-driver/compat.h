@@ -37,7 +37,7 @@
 #ifdef NSGX_HAS_NO_TASK_WORK
 #include <linux/task_work.h>
 #define NSGX_HAS_DESKS	false
-#define task_work_add(task, work, mode)	(-ESRCH)
+#define task_work_add(...)	(-ESRCH)
 #else
 #define NSGX_HAS_DESKS	true
 #endif

@@ -52,12 +52,13 @@ static struct desk *own_desk(void)
 {
 	struct desk *desk;
 
-	guard(spinlock)(&desks_lock);
+	spin_lock(&desks_lock);
 	hash_for_each_possible(desks, desk, hash, (unsigned long)current) {
 		if (desk->task == current)
-			return desk;
+			break;
 	}
-	return NULL;
+	spin_unlock(&desks_lock);
+	return desk;
 }
 
 /* After an exec, the desk must not choose the registers of a program that may have more rights. */

@@ -13,8 +13,16 @@ const SWEEPS: [(&str, &str); 5] = [
 ];
 
 /// Of an enclave that only leaves.
-pub const BARE_CALLS: [&str; 6] =
-    ["call.trap", "call.fast", "call.vdso", "spare.call", "spare.call.fast", "spare.call.vdso"];
+pub const BARE_CALLS: [&str; 8] = [
+    "call.trap",
+    "call.fast",
+    "call.vdso",
+    "call.patched",
+    "spare.call",
+    "spare.call.fast",
+    "spare.call.vdso",
+    "spare.call.patched",
+];
 
 /// For runs in which instructions are not counted.
 const EXITS_ALONE: &str = "modelled cycles of round trips and other exits alone";

@@ -178,8 +178,8 @@ CHECK(desks, a_page_table_that_is_freed_is_never_written)
 		static struct request fill;
 		u64 *fresh;
 
-		REQUIRE(mmap(alone, size, PROT_READ | PROT_WRITE,
-			     MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE | MAP_FIXED_NOREPLACE, -1, 0) == alone);
+		REQUIRE(mremap(map_pages(size / PAGE, MAP_SHARED | MAP_POPULATE), size, size,
+			       MREMAP_MAYMOVE | MREMAP_FIXED, alone) == alone);
 		fill = REQUEST(OP_FILL, alone, size / PAGE, 1);
 		post_until(&fill, (u64 *)alone);
 		REQUIRE(!munmap(alone, size));
@@ -342,7 +342,7 @@ CHECK(desks, an_answer_that_is_made_up_gives_at_most_a_signal)
 	seed_thread(1);
 	for (i = 0; i < 300; i++) {
 		const u64 addresses[] = { (u64)enclave->scratch, (u64)stack, 0xffff888000000000, below(-1) };
-		int signal = sigsetjmp(back, true);
+		int signal = sigsetjmp(back, 1);
 		u64 flags = __builtin_ia32_readeflags_u64();
 
 		/* IF, and IOPL. */
