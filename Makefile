@@ -62,7 +62,7 @@ test-crowd: all
 	@scripts/build-tests.sh
 	@scripts/test.sh --test run_ports -- --ignored
 
-# Gramine's own suites, if GRAMINE and GRAMINE_SOURCE name a build of it. One VM takes 10 GiB.
+# Gramine's own suites, if GRAMINE and GRAMINE_SOURCE name a build of it. One VM takes 15 GiB.
 test-gramine: all
 	@scripts/build-tests.sh
 	@NEXTEST_TEST_THREADS=1 scripts/test.sh --test gramine -- --ignored

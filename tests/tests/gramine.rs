@@ -35,8 +35,9 @@ fn cpuid_suits_gramine_on_genoa_and_turin() {
 }
 
 /// Runs the suite in this folder of Gramine's source, but for the tests that are left out. `epc` has
-/// room for the largest enclave, so that nothing is paged.
-fn suite(folder: &str, edmm: bool, epc: &str, left_out: &[(&str, &str)]) {
+/// room for the largest enclave, so that nothing is paged. `memory` is the guest's: Gramine reads
+/// the file of `large_mmap` into 4 GiB outside the enclave.
+fn suite(folder: &str, edmm: bool, [epc, memory]: [&str; 2], left_out: &[(&str, &str)]) {
     let (Ok(prefix), Ok(source)) = (var("GRAMINE"), var("GRAMINE_SOURCE")) else {
         return skip_test("GRAMINE and GRAMINE_SOURCE are not both set");
     };
@@ -54,8 +55,9 @@ fn suite(folder: &str, edmm: bool, epc: &str, left_out: &[(&str, &str)]) {
     sign.env("SGX_SIGNER_KEY", root().join("tests/fixtures/enclave-key.pem"));
     output(sign.envs(environment).current_dir(signed)).success();
 
-    let mut options =
-        ["--cpus=2", "--epc", epc, "--memory=1G", "--timeout", "10000"].map(String::from).to_vec();
+    let mut options = ["--cpus=2", "--epc", epc, "--memory", memory, "--timeout", "10000"]
+        .map(String::from)
+        .to_vec();
     options.extend([&prefix, &ours].map(|shared| format!("--mount={shared}:ro")));
     options.extend(environment.map(|(name, value)| format!("--env={name}={value}")));
     options.extend(var("PYTEST_ADDOPTS").map(|value| format!("--env=PYTEST_ADDOPTS={value}")));
@@ -94,23 +96,23 @@ fn suite(folder: &str, edmm: bool, epc: &str, left_out: &[(&str, &str)]) {
 #[test]
 #[ignore = "slow; run `make test-gramine`"]
 fn gramines_pal_suite_passes_without_edmm() {
-    suite("pal/regression", false, "8448M", &PAL_LEFT_OUT);
+    suite("pal/regression", false, ["8448M", "1G"], &PAL_LEFT_OUT);
 }
 
 #[test]
 #[ignore = "slow; run `make test-gramine`"]
 fn gramines_pal_suite_passes_with_edmm() {
-    suite("pal/regression", true, "256M", &PAL_LEFT_OUT);
+    suite("pal/regression", true, ["256M", "1G"], &PAL_LEFT_OUT);
 }
 
 #[test]
 #[ignore = "slow; run `make test-gramine`"]
 fn gramines_libos_suite_passes_without_edmm() {
-    suite("libos/test/regression", false, "8448M", &LIBOS_LEFT_OUT);
+    suite("libos/test/regression", false, ["8448M", "5632M"], &LIBOS_LEFT_OUT);
 }
 
 #[test]
 #[ignore = "slow; run `make test-gramine`"]
 fn gramines_libos_suite_passes_with_edmm() {
-    suite("libos/test/regression", true, "4608M", &LIBOS_LEFT_OUT);
+    suite("libos/test/regression", true, ["4608M", "5632M"], &LIBOS_LEFT_OUT);
 }

@@ -24,8 +24,10 @@ fn set_residents(vm: &mut Shell, mode: &str) {
 }
 
 /// Lists the live slab objects that the driver has allocated since its start, itself or through the
-/// kernel.
-const OBJECTS: &str = r"cat /sys/kernel/debug/slab/*/alloc_traces | awk -v RS= '/\[nsgx\]/'";
+/// kernel. Linux keeps what vmalloc made for a thread's stack, so a resident that is left shows by
+/// its other objects.
+const OBJECTS: &str = r"cat /sys/kernel/debug/slab/*/alloc_traces |
+    awk -v RS= '/\[nsgx\]/ && !(/vmalloc/ && /vhost_task_create/)'";
 
 #[test]
 fn the_driver_is_safe_from_unprivileged_users() {
