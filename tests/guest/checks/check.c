@@ -51,12 +51,17 @@ void shell(const char *format, ...)
 	free(command);
 }
 
-double now(void)
+double clock_seconds(clockid_t clock)
 {
 	struct timespec time;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
+	REQUIRE(!clock_gettime(clock, &time));
 	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+double now(void)
+{
+	return clock_seconds(CLOCK_MONOTONIC);
 }
 
 void write_text(const char *path, const char *text)

@@ -78,6 +78,7 @@ void refused(const char *file, int line, const char *call, long result, int erro
 		EQUAL(run_.exception_addr, address);          \
 	} while (0)
 
+double clock_seconds(clockid_t clock);
 double now(void);
 void read_text(const char *path, char *text, size_t size);
 void write_text(const char *path, const char *text);

@@ -277,17 +277,9 @@ CHECK(desks, one_does_not_steer_the_program_after_an_exec)
 	}
 }
 
-static double seconds(clockid_t clock)
-{
-	struct timespec time;
-
-	REQUIRE(!clock_gettime(clock, &time));
-	return time.tv_sec + time.tv_nsec / 1e9;
-}
-
 static double residents_seconds(void)
 {
-	return seconds(CLOCK_PROCESS_CPUTIME_ID) - seconds(CLOCK_THREAD_CPUTIME_ID);
+	return clock_seconds(CLOCK_PROCESS_CPUTIME_ID) - clock_seconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
 CHECK(desks, a_thread_that_nobody_waits_for_is_charged_and_ends_with_its_slice)
