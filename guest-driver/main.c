@@ -43,23 +43,28 @@ static const struct file_operations encl_fops = {
 	.get_unmapped_area = encl_place,
 };
 
-static noinline long ioctl_quote(struct nsgx_quote __user *user)
+/* @size is that of a struct nsgx_receipt, or of only its first member. */
+static noinline long ioctl_quote(void __user *user, size_t size)
 {
-	struct nsgx_quote *quote __free(kfree) = NULL;
+	struct nsgx_receipt *receipt __free(kfree) = NULL;
+	struct nsgx_quote *quote;
 	u32 result;
 
-	quote = kmalloc(sizeof(*quote), GFP_KERNEL);
-	if (!quote)
+	receipt = kzalloc(sizeof(*receipt), GFP_KERNEL);
+	if (!receipt)
 		return -ENOMEM;
-	if (copy_from_user(quote, user, sizeof(*quote)))
+	if (copy_from_user(receipt, user, size))
 		return -EFAULT;
-	if (memchr_inv(quote->reserved, 0, sizeof(quote->reserved)))
+	quote = &receipt->quote;
+	if (memchr_inv(quote->reserved, 0, sizeof(quote->reserved)) ||
+	    receipt->certificates_size > NSGX_CERTIFICATES_SIZE)
 		return -EINVAL;
 
-	result = nsgx_call(NSGX_QUOTE, __pa(quote->report), __pa(quote->evidence), 0);
+	result = nsgx_call(NSGX_QUOTE, __pa(quote->report), __pa(quote->evidence),
+			   size == sizeof(*receipt) ? __pa(receipt->nonce) : 0);
 	if (result)
 		return result == SVSM_INVALID_PARAMETER ? -EBADMSG : -EIO;
-	return copy_to_user(user->evidence, quote->evidence, NSGX_EVIDENCE_SIZE) ? -EFAULT : 0;
+	return copy_to_user(user, receipt, size) ? -EFAULT : 0;
 }
 
 static long own_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
@@ -70,7 +75,8 @@ static long own_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 	case NSGX_IOC_ENTER_AT_DESK:
 		return nsgx_ioctl_enter_at_desk((void __user *)arg);
 	case NSGX_IOC_QUOTE:
-		return ioctl_quote((void __user *)arg);
+	case NSGX_IOC_QUOTE_WITH_RECEIPT:
+		return ioctl_quote((void __user *)arg, _IOC_SIZE(cmd));
 	default:
 		return -ENOIOCTLCMD;
 	}

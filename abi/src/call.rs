@@ -25,7 +25,8 @@ pub const ENTER: u32 = 2;
 /// uses them. Threads that are inside stay inside.
 pub const FLUSH: u32 = 3;
 /// Checks that the SGX REPORT at RCX is aimed at the quoting identity, and writes
-/// [`crate::evidence::Evidence`] for it at RDX. A bad MAC is SVSM_ERR_INVALID_PARAMETER.
+/// [`crate::evidence::Evidence`] for it at RDX. A bad MAC is SVSM_ERR_INVALID_PARAMETER. Unless
+/// R8 is zero, it also fills in the [`crate::evidence::Receipt`] there.
 pub const QUOTE: u32 = 4;
 /// Stays in the monitor, and carries out an [`ENTER`] for each thread that another CPU posts in the
 /// [`Mailbox`] at RCX, which is aligned to 512 bytes. It returns when the [`Terms`] say so, and at

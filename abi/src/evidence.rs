@@ -5,6 +5,8 @@
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::sgx::{Report, TargetInfo};
+
 /// The most bytes that evidence has, certificates included. Gramine takes no more.
 pub const MAX_SIZE: usize = 8192;
 /// The version of Intel's quote format whose shape this has.
@@ -91,3 +93,30 @@ assert_layout!(
     Evidence, SIGNED_SIZE + 4 + BARE_SIGNATURE_DATA_SIZE as usize,
     body @ 48, signature_data_size @ SIGNED_SIZE,
 );
+
+impl Evidence {
+    /// Says that a table of `size` bytes follows.
+    pub fn announce_certificates(&mut self, size: u16) {
+        let kind = if size == 0 { CERTIFICATES_NONE } else { CERTIFICATES_GUID_TABLE };
+        self.certificates_type = kind.into();
+        self.certificates_size = u32::from(size).into();
+        self.signature_data_size = (BARE_SIGNATURE_DATA_SIZE + u32::from(size)).into();
+    }
+}
+
+/// The room for certificates.
+pub const MAX_CERTIFICATES: usize = MAX_SIZE - size_of::<Evidence>();
+
+/// Shows an enclave that a file of evidence came from the monitor, as the report of Intel's quoting
+/// enclave does. The first three fields are `sgx_qe_report_info_t`.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Receipt {
+    pub nonce: [u8; 16],
+    pub target: TargetInfo,
+    /// The result: the quoting identity's, over the SHA-256 of the nonce and the whole file.
+    pub report: Report,
+    pub certificates_size: u16,
+    pub certificates: [u8; MAX_CERTIFICATES],
+}
+assert_layout!(Receipt, 7336);

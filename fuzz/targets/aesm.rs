@@ -5,12 +5,13 @@
 use std::io;
 
 use libfuzzer_sys::fuzz_target;
+use nsgx_abi::evidence::Receipt;
 use nsgx_quoting::{Quoter, REPORT_SIZE, aesm};
 
 struct StandIn;
 
 impl Quoter for StandIn {
-    fn evidence(&self, report: [u8; REPORT_SIZE]) -> io::Result<Vec<u8>> {
+    fn evidence(&self, report: [u8; REPORT_SIZE], _: Option<&mut Receipt>) -> io::Result<Vec<u8>> {
         match report[0] {
             0 => Ok(vec![2; self.evidence_size()]),
             errno => Err(io::Error::from_raw_os_error(errno.into())),

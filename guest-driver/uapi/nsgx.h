@@ -10,6 +10,7 @@
 
 #define NSGX_REPORT_SIZE	432
 #define NSGX_EVIDENCE_SIZE	1818
+#define NSGX_CERTIFICATES_SIZE	6374
 
 /**
  * struct nsgx_quote - the argument of NSGX_IOC_QUOTE
@@ -24,6 +25,27 @@ struct nsgx_quote {
 	__u8 report[NSGX_REPORT_SIZE];
 	__u8 evidence[NSGX_EVIDENCE_SIZE];
 	__u8 reserved[6];
+};
+
+/**
+ * struct nsgx_receipt - the argument of NSGX_IOC_QUOTE_WITH_RECEIPT
+ * @quote:		as for NSGX_IOC_QUOTE, but the evidence announces the certificates
+ * @nonce:		in: the enclave's
+ * @target:		in: the TARGETINFO of the enclave that is to check @report
+ * @report:		out: a REPORT of the quoting identity, whose data is the SHA-256
+ *			of the nonce, the evidence and the certificates, and then zeros
+ * @certificates_size:	in: how many bytes of @certificates will follow the evidence
+ * @certificates:	in: the host's table
+ *
+ * The ioctl also fails with EBADMSG if @target is the quoting identity.
+ */
+struct nsgx_receipt {
+	struct nsgx_quote quote;
+	__u8 nonce[16];
+	__u8 target[512];
+	__u8 report[NSGX_REPORT_SIZE];
+	__u16 certificates_size;
+	__u8 certificates[NSGX_CERTIFICATES_SIZE];
 };
 
 /**
@@ -118,5 +140,7 @@ struct nsgx_enter_at_desk {
 #define NSGX_IOC_ENTER	_IOW(NSGX_IOC_MAGIC, 0x81, struct nsgx_enter)
 /* 0x4058A482 */
 #define NSGX_IOC_ENTER_AT_DESK	_IOW(NSGX_IOC_MAGIC, 0x82, struct nsgx_enter_at_desk)
+/* 0xE578A483 */
+#define NSGX_IOC_QUOTE_WITH_RECEIPT	_IOWR(NSGX_IOC_MAGIC, 0x83, struct nsgx_receipt)
 
 #endif /* _UAPI_NSGX_H */

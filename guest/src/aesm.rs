@@ -30,7 +30,7 @@ pub fn listen() -> io::Result<(Socket, Protocol)> {
 }
 
 /// The protocol has no answer to a message that can't be read, so that ends the connection.
-fn reply(bytes: &[u8]) -> Reply {
+pub fn reply(bytes: &[u8]) -> Reply {
     let Some((size, request)) = bytes.split_first_chunk() else { return Reply::Needs(4) };
     let size @ ..=MAX_REQUEST = u32::from_le_bytes(*size) else { return Reply::Last(Vec::new()) };
     if request.len() < size as usize {

@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Mutex;
 
-use nsgx_abi::evidence::{self, Evidence};
+use nsgx_abi::evidence::{Evidence, MAX_CERTIFICATES, Receipt};
 use nsgx_quoting::{Quoter, REPORT_SIZE, certificates, target_info};
 use socket2::Socket;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::server::{Protocol, Reply};
-use crate::sys;
+use crate::{aesm, sys};
 
 const VERSION: u16 = 1;
 const GET_TARGET_INFO: u16 = 1;
@@ -46,6 +46,11 @@ pub fn listen() -> io::Result<(Socket, Protocol)> {
 }
 
 fn reply(request: &[u8]) -> Reply {
+    // Fortanix's `aesm-client` has only TCP. Its messages start with a size below 64 KiB, which
+    // would be operation 0.
+    if let [] | [_] | [_, _] | [_, _, _] | [_, _, 0, 0, ..] = request {
+        return aesm::reply(request);
+    }
     let Ok((header, body)) = Header::read_from_prefix(request) else {
         return Reply::Needs(size_of::<Header>());
     };
@@ -84,7 +89,7 @@ fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
         GET_TARGET_INFO => Err(wrong_size(0)),
         GET_EVIDENCE => {
             let report = body.try_into().map_err(|_| wrong_size(REPORT_SIZE))?;
-            match Monitor.evidence(report) {
+            match Monitor.evidence(report, None) {
                 Ok(evidence) => Ok(evidence),
                 Err(error) if error.raw_os_error() == Some(libc::EBADMSG) => Err((
                     Status::RefusedReport,
@@ -102,8 +107,20 @@ fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
 pub struct Monitor;
 
 impl Quoter for Monitor {
-    fn evidence(&self, report: [u8; REPORT_SIZE]) -> io::Result<Vec<u8>> {
-        Ok(attach(sys::quote(report)?, &certificate_table()))
+    fn evidence(
+        &self,
+        report: [u8; REPORT_SIZE],
+        mut receipt: Option<&mut Receipt>,
+    ) -> io::Result<Vec<u8>> {
+        let table = certificate_table();
+        let size = u16::try_from(table.len()).expect("it has at most MAX_CERTIFICATES bytes");
+        if let Some(receipt) = &mut receipt {
+            receipt.certificates_size = size;
+            receipt.certificates[..table.len()].copy_from_slice(&table);
+        }
+        let mut fixed = sys::quote(report, receipt)?;
+        fixed.announce_certificates(size);
+        Ok([fixed.as_bytes(), &table].concat())
     }
 
     fn evidence_size(&self) -> usize {
@@ -117,10 +134,7 @@ fn certificate_table() -> Vec<u8> {
     let Ok(mut table) = TABLE.lock() else { return Vec::new() };
     if table.is_none() {
         match sys::host_certificates() {
-            Ok(pages) => {
-                let room = evidence::MAX_SIZE - size_of::<Evidence>();
-                *table = Some(certificates::compact(&pages, room));
-            }
+            Ok(pages) => *table = Some(certificates::compact(&pages, MAX_CERTIFICATES)),
             Err(error) if error.kind() == ErrorKind::NotFound => *table = Some(Vec::new()),
             Err(error) => eprintln!("nsgx-guest: the host gave no certificates: {error}"),
         }
@@ -128,16 +142,9 @@ fn certificate_table() -> Vec<u8> {
     table.clone().unwrap_or_default()
 }
 
-fn attach(mut fixed: Evidence, table: &[u8]) -> Vec<u8> {
-    let Ok(size @ 1..) = u32::try_from(table.len()) else { return fixed.as_bytes().to_vec() };
-    fixed.certificates_type = evidence::CERTIFICATES_GUID_TABLE.into();
-    fixed.certificates_size = size.into();
-    fixed.signature_data_size = (evidence::BARE_SIGNATURE_DATA_SIZE + size).into();
-    [fixed.as_bytes(), table].concat()
-}
-
 #[cfg(test)]
 mod tests {
+    use nsgx_abi::evidence;
     use zerocopy::FromZeros;
 
     use super::*;
@@ -146,16 +153,27 @@ mod tests {
     fn evidence_without_a_table_stays_as_the_monitor_wrote_it() {
         let mut fixed = Evidence::new_zeroed();
         fixed.signature_data_size = evidence::BARE_SIGNATURE_DATA_SIZE.into();
-        assert_eq!(attach(fixed, &[]), fixed.as_bytes());
+        let before = fixed;
+        fixed.announce_certificates(0);
+        assert_eq!(fixed.as_bytes(), before.as_bytes());
     }
 
     #[test]
     fn a_table_raises_both_sizes() {
-        let bytes = attach(Evidence::new_zeroed(), &[7; 100]);
-        let (fixed, table) = Evidence::read_from_prefix(&bytes).unwrap();
-        assert_eq!(table, [7; 100]);
+        let mut fixed = Evidence::new_zeroed();
+        fixed.announce_certificates(100);
         assert_eq!(fixed.certificates_type, evidence::CERTIFICATES_GUID_TABLE);
         assert_eq!(fixed.certificates_size, 100);
-        assert_eq!(fixed.signature_data_size.get() as usize, bytes.len() - 436);
+        assert_eq!(fixed.signature_data_size.get() as usize, size_of::<Evidence>() + 100 - 436);
+    }
+
+    #[test]
+    fn the_port_answers_aesms_messages_too() {
+        let count_keys = [3, 0, 0, 0, 0xaa, 1, 0];
+        for end in 0..count_keys.len() {
+            assert!(matches!(reply(&count_keys[..end]), Reply::Needs(size) if size <= 7));
+        }
+        let Reply::Answer(answer) = reply(&count_keys) else { panic!("it is whole") };
+        assert_eq!(answer, [7, 0, 0, 0, 0xaa, 1, 4, 0x08, 0, 0x10, 1]);
     }
 }

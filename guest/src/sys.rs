@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::unistd::Pid;
-use nsgx_abi::evidence::Evidence;
+use nsgx_abi::evidence::{Evidence, Receipt};
 use nsgx_link::Window;
 use nsgx_quoting::REPORT_SIZE;
 use zerocopy::FromZeros;
@@ -24,19 +24,30 @@ unsafe fn ioctl<T>(fd: impl AsFd, request: libc::Ioctl, argument: &mut T) -> io:
     }
 }
 
-/// Has the monitor sign a report: `NSGX_IOC_QUOTE` of `guest-driver/uapi/nsgx.h`.
-pub fn quote(report: [u8; REPORT_SIZE]) -> io::Result<Evidence> {
+/// Has the monitor sign a report: `NSGX_IOC_QUOTE` of `guest-driver/uapi/nsgx.h`, or with a
+/// receipt to fill in, `NSGX_IOC_QUOTE_WITH_RECEIPT`.
+pub fn quote(report: [u8; REPORT_SIZE], receipt: Option<&mut Receipt>) -> io::Result<Evidence> {
     #[repr(C)]
     struct Quote {
         report: [u8; REPORT_SIZE],
         evidence: Evidence,
         reserved: [u8; 6],
     }
+    #[repr(C)]
+    struct WithReceipt(Quote, Receipt);
+
     let device = File::options().read(true).write(true).open("/dev/nsgx")?;
     let mut quote = Quote { report, evidence: Evidence::new_zeroed(), reserved: [0; 6] };
-    // SAFETY: the request's number holds the size of `Quote`, for which any bytes are valid.
-    unsafe { ioctl(device, libc::_IOWR::<Quote>(0xa4, 0x80), &mut quote) }?;
-    Ok(quote.evidence)
+    let Some(receipt) = receipt else {
+        // SAFETY: the request's number holds the size of `Quote`, for which any bytes are valid.
+        unsafe { ioctl(device, libc::_IOWR::<Quote>(0xa4, 0x80), &mut quote) }?;
+        return Ok(quote.evidence);
+    };
+    let mut both = WithReceipt(quote, Receipt { ..*receipt });
+    // SAFETY: as above.
+    unsafe { ioctl(device, libc::_IOWR::<WithReceipt>(0xa4, 0x83), &mut both) }?;
+    receipt.report = both.1.report;
+    Ok(both.0.evidence)
 }
 
 /// The pages that the host sends with an extended report: `SNP_GET_EXT_REPORT` of Linux's

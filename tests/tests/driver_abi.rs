@@ -109,6 +109,8 @@ fn ioctls_keep_their_numbers_and_fit_the_evidence() {
         ("NSGX_REPORT_SIZE", size_of::<nsgx_abi::sgx::Report>() as u64),
         ("NSGX_EVIDENCE_SIZE", size_of::<nsgx_abi::evidence::Evidence>() as u64),
         ("NSGX_IOC_QUOTE", 0xc8d0_a480),
+        ("NSGX_IOC_QUOTE_WITH_RECEIPT", 0xe578_a483),
+        ("NSGX_CERTIFICATES_SIZE", nsgx_abi::evidence::MAX_CERTIFICATES as u64),
         ("NSGX_IOC_ENTER", 0x4040_a481),
         ("NSGX_IOC_ENTER_AT_DESK", 0x4058_a482),
     ];

@@ -1,15 +1,19 @@
 //! AESM's protobuf messages. A request has one field, whose number says what is asked, and the
 //! response has the field of the same number.
 
-use nsgx_abi::evidence::QUOTING_MEASUREMENT;
-use prost::Message;
+use std::mem::offset_of;
 
-use crate::{Quoter, REPORT_SIZE, target_info};
+use nsgx_abi::evidence::{QUOTING_MEASUREMENT, Receipt};
+use prost::Message;
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::{Quoter, target_info};
 
 const WIRE_BYTES: usize = 2;
 
 const INIT_EPID_QUOTE: usize = 1;
 const GET_EPID_QUOTE: usize = 2;
+const GET_EXTENDED_EPID_GROUP: usize = 12;
 const INIT_QUOTE: usize = 15;
 const GET_QUOTE_SIZE: usize = 16;
 const GET_QUOTE: usize = 17;
@@ -24,8 +28,8 @@ const ECDSA_P256: u32 = 2;
 const ECDSA_P384: u32 = 3;
 /// The header of `sgx_ql_att_key_id_list_t`.
 const KEY_LIST_HEADER: usize = 8;
-/// `sgx_qe_report_info_t` is a nonce and a TARGETINFO, then the quoting enclave's report.
-const QE_REPORT_OFFSET: usize = 16 + 512;
+/// A receipt starts with `sgx_qe_report_info_t`.
+const QE_REPORT_INFO_SIZE: usize = offset_of!(Receipt, certificates_size);
 
 /// `aesm_error_t`
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,6 +127,8 @@ fn answer(quoter: &dyn Quoter, kind: usize, body: &[u8]) -> Result<Vec<u8>, Erro
         COUNT_KEYS => Ok(Count { count: 1 }.encode_to_vec()),
         LIST_KEYS if (decode::<u32>(body)? as usize) < KEY_ID_SIZE => Err(Error::Parameter),
         LIST_KEYS => Ok(data(&our_key_id())),
+        // Intel's key exchange starts by asking this, even for ECDSA. It needs field 2 to be there.
+        GET_EXTENDED_EPID_GROUP => Ok(vec![2 << 3, 0]),
         INIT_EPID_QUOTE | GET_EPID_QUOTE => Err(Error::UnsupportedKey),
         _ => Err(Error::Unsupported),
     }
@@ -147,20 +153,20 @@ fn init_quote(request: &InitQuote) -> Result<Vec<u8>, Error> {
 fn get_quote(quoter: &dyn Quoter, request: GetQuote) -> Result<Vec<u8>, Error> {
     check_key(&request.key_id)?;
     let report = request.report.try_into().map_err(|_| Error::Parameter)?;
-    let mut qe_report_info = request.qe_report_info;
-    if !qe_report_info.is_empty() {
-        // No enclave made the quote, so this report is one that verifies nowhere.
-        let qe_report = qe_report_info.get_mut(QE_REPORT_OFFSET..);
-        qe_report.filter(|bytes| bytes.len() == REPORT_SIZE).ok_or(Error::Parameter)?.fill(0);
+    let (mut receipt, size) = (Receipt::new_zeroed(), request.qe_report_info.len());
+    if ![0, QE_REPORT_INFO_SIZE].contains(&size) {
+        return Err(Error::Parameter);
     }
-    let data = quoter.evidence(report).map_err(|error| match error.raw_os_error() {
+    receipt.as_mut_bytes()[..size].copy_from_slice(&request.qe_report_info);
+    let evidence = quoter.evidence(report, (size != 0).then_some(&mut receipt));
+    let data = evidence.map_err(|error| match error.raw_os_error() {
         Some(libc::EBADMSG) => Error::InvalidReport,
         _ => Error::NoDevice,
     })?;
     if data.len() > request.room as usize {
         return Err(Error::Parameter);
     }
-    Ok(Data { data, qe_report_info }.encode_to_vec())
+    Ok(Data { data, qe_report_info: receipt.as_bytes()[..size].into() }.encode_to_vec())
 }
 
 /// Programs have Intel's key id built in, so any ECDSA key stands for ours, as does none.
@@ -187,12 +193,17 @@ fn our_key_id() -> [u8; KEY_ID_SIZE] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::REPORT_SIZE;
 
     /// None of these requests should get as far as the monitor.
     struct Unasked;
 
     impl Quoter for Unasked {
-        fn evidence(&self, _: [u8; REPORT_SIZE]) -> std::io::Result<Vec<u8>> {
+        fn evidence(
+            &self,
+            _: [u8; REPORT_SIZE],
+            _: Option<&mut Receipt>,
+        ) -> std::io::Result<Vec<u8>> {
             unreachable!()
         }
 
@@ -252,12 +263,20 @@ mod tests {
     }
 
     #[test]
+    fn the_extended_epid_group_is_the_default_one() {
+        assert_eq!(respond(&Unasked, &[0x62, 0]).unwrap(), [0x62, 4, 0x08, 0, 0x10, 0]);
+    }
+
+    #[test]
     fn malformed_requests_are_refused() {
         for request in [&[][..], &[0x7a], &[0x7a, 5, 0], &[0x78, 0], &[0xff; 20]] {
             assert_eq!(respond(&Unasked, request), None, "{request:?}");
         }
         let short_report = GetQuote { report: vec![0; 431], room: 8192, ..GetQuote::default() };
         assert_eq!(get_quote(&Unasked, short_report), Err(Error::Parameter));
+        let (report, qe_report_info) = (vec![0; 432], vec![0; 959]);
+        let short_info = GetQuote { report, qe_report_info, room: 8192, ..GetQuote::default() };
+        assert_eq!(get_quote(&Unasked, short_info), Err(Error::Parameter));
         assert_eq!(answer(&Unasked, INIT_QUOTE, &[0x0a, 3, 1, 2, 3]), Err(Error::Parameter));
         assert_eq!(answer(&Unasked, INIT_QUOTE, &[0x18, 1, 0x20, 31]), Err(Error::Parameter));
     }

@@ -6,15 +6,20 @@ pub mod certificates;
 
 use std::io;
 
-use nsgx_abi::evidence::QUOTING_MEASUREMENT;
+use nsgx_abi::evidence::{QUOTING_MEASUREMENT, Receipt};
 use nsgx_abi::sgx::{Report, TargetInfo};
 
 pub const REPORT_SIZE: usize = size_of::<Report>();
 
 /// Turns an enclave's report into evidence.
 pub trait Quoter {
-    /// Fails with EBADMSG if the monitor refuses the report.
-    fn evidence(&self, report: [u8; REPORT_SIZE]) -> io::Result<Vec<u8>>;
+    /// Fails with EBADMSG if the monitor refuses the report. Given a receipt's nonce and target, it
+    /// fills in the rest.
+    fn evidence(
+        &self,
+        report: [u8; REPORT_SIZE],
+        receipt: Option<&mut Receipt>,
+    ) -> io::Result<Vec<u8>>;
     fn evidence_size(&self) -> usize;
 }
 

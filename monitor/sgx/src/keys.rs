@@ -102,6 +102,14 @@ impl Keys {
         self.report_mac(&report.body, &target, report.key_id).ct_eq(&report.mac).to_bool()
     }
 
+    /// A report of the quoting identity's. One for that identity itself could be turned into evidence.
+    pub fn report_as_quoting(&self, target: &TargetInfo, digest: [u8; 32]) -> Option<Report> {
+        let (mrenclave, mrsigner) = (QUOTING_MEASUREMENT, QUOTING_MEASUREMENT);
+        let identity = ReportBody { mrenclave, mrsigner, ..ReportBody::new_zeroed() };
+        let data = zerocopy::transmute!([digest, [0; 32]]);
+        (target.measurement != QUOTING_MEASUREMENT).then(|| self.report(&identity, target, data))
+    }
+
     /// The result of EGETKEY for a well-formed request: a key or an error code.
     pub fn get(
         &self,

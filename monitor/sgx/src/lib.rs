@@ -30,7 +30,7 @@ use core::sync::atomic::AtomicU64;
 
 use nsgx_abi::address::EpcPage;
 use nsgx_abi::paging::USER_END;
-use nsgx_abi::sgx::{CpuSvn, Report, attribute, miscselect};
+use nsgx_abi::sgx::{CpuSvn, Report, TargetInfo, attribute, miscselect};
 
 pub use nsgx_crypto::{Features, HmacKey};
 pub use platform::*;
@@ -108,6 +108,11 @@ impl Machine {
     /// Whether `report` came from an EREPORT on this machine, aimed at the quoting identity.
     pub fn verify_quoting_report(&self, report: &[u8; size_of::<Report>()]) -> bool {
         self.keys.verify_for_quoting(&zerocopy::transmute!(*report))
+    }
+
+    /// The quoting identity's report of `digest`, unless `target` is that identity.
+    pub fn report_as_quoting(&self, target: &TargetInfo, digest: [u8; 32]) -> Option<Report> {
+        self.keys.report_as_quoting(target, digest)
     }
 }
 

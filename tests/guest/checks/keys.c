@@ -160,6 +160,50 @@ CHECK(keys, anyone_gets_evidence_for_a_genuine_report_only)
 	REFUSED(ioctl(fd, SGX_IOC_ENCLAVE_CREATE, &quote), ENOTTY);
 }
 
+/* What sgx_ra_get_msg3_trusted checks. */
+CHECK(keys, a_receipt_covers_the_nonce_the_evidence_and_the_certificates)
+{
+	struct enclave *enclave = load((struct options){});
+	struct target quoting = { .mrenclave = "nsgx monitor quoting identity v1" };
+	struct report report = report_for(enclave, quoting), answer;
+	struct target own = { .miscselect = report.miscselect };
+	static struct nsgx_receipt receipt = { .nonce = "a nonce" };
+	const uint16_t sizes[] = { 0, 100, NSGX_CERTIFICATES_SIZE };
+	static uint8_t hashed[16 + 8192];
+	uint8_t data[64] = {};
+	int fd;
+
+	REQUIRE((fd = open("/dev/nsgx", O_RDWR)) >= 0);
+	memcpy(own.mrenclave, report.mrenclave, 32);
+	memcpy(own.attributes, report.attributes, 16);
+	memcpy(receipt.target, &own, sizeof(own));
+	memcpy(receipt.quote.report, &report, sizeof(report));
+	for (int i = 0; i < NSGX_CERTIFICATES_SIZE; i++)
+		receipt.certificates[i] = i % 251;
+	for (int i = 0; i < 3; i++) {
+		receipt.certificates_size = sizes[i];
+		REQUIRE(!ioctl(fd, NSGX_IOC_QUOTE_WITH_RECEIPT, &receipt));
+		EQUAL(memcmp(receipt.quote.evidence + NSGX_EVIDENCE_SIZE - 4, &sizes[i], 2), 0);
+		memcpy(hashed, receipt.nonce, 16);
+		memcpy(hashed + 16, receipt.quote.evidence, NSGX_EVIDENCE_SIZE);
+		memcpy(hashed + 16 + NSGX_EVIDENCE_SIZE, receipt.certificates, sizes[i]);
+		REQUIRE(EVP_Digest(hashed, 16 + NSGX_EVIDENCE_SIZE + sizes[i], data, NULL, EVP_sha256(), NULL));
+		memcpy(&answer, receipt.report, sizeof(answer));
+		REQUIRE(accepts(enclave, &answer));
+		EQUAL(memcmp(answer.data, data, 64), 0);
+		EQUAL(memcmp(answer.mrenclave, quoting.mrenclave, 32), 0);
+		EQUAL(memcmp(answer.attributes, quoting.attributes, 16), 0);
+	}
+
+	receipt.certificates_size++;
+	REFUSED(ioctl(fd, NSGX_IOC_QUOTE_WITH_RECEIPT, &receipt), EINVAL);
+	receipt.certificates_size = 0;
+	memcpy(receipt.target, &quoting, sizeof(quoting));
+	REFUSED(ioctl(fd, NSGX_IOC_QUOTE_WITH_RECEIPT, &receipt), EBADMSG);
+	memcpy(receipt.quote.report, &answer, sizeof(answer));
+	REFUSED(ioctl(fd, NSGX_IOC_QUOTE, &receipt.quote), EBADMSG);
+}
+
 /* MSG_REPORT_RSP, as far as it matters here. */
 struct snp_response {
 	uint32_t status, size;

@@ -88,7 +88,7 @@ impl<H: Hardware> Memory<H> {
         self.with_page(address, |frame| cpu.write(frame, address.offset(), bytes))
     }
 
-    /// No copy is longer than a page, so this recurs once.
+    /// No copy is longer than two pages, so this recurs at most twice.
     #[cold]
     fn read_across(&self, cpu: &H, address: Gpa, bytes: &mut [u8]) -> Result<(), NotGuestMemory> {
         let (first, rest) = bytes.split_at_mut(room(address));

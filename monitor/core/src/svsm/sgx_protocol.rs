@@ -4,8 +4,10 @@ use core::mem::offset_of;
 
 use nsgx_abi::address::{EpcPage, Gpa};
 use nsgx_abi::call::{self, Info, Mailbox, Op, Terms, Thread, exit, mail};
+use nsgx_abi::evidence::{Evidence, Receipt};
 use nsgx_abi::snp::svsm::result;
 use nsgx_sgx::NotGuestMemory;
+use sha2::{Digest, Sha256};
 use spin::RelaxStrategy;
 use zerocopy::IntoBytes;
 
@@ -32,7 +34,7 @@ pub(super) fn call<H: Hardware>(
             monitor.memory.shadows().flush(cpu, arguments.rcx, arguments.rdx..arguments.r8);
             Ok(())
         }
-        call::QUOTE => quote(monitor, cpu, aligned(arguments.rcx, 8)?, aligned(arguments.rdx, 8)?),
+        call::QUOTE => quote(monitor, cpu, arguments),
         call::RESIDE => {
             let mailbox = aligned(arguments.rcx, ALIGNMENT)?;
             arguments.rcx = reside(monitor, cpu, mailbox, thread)?.into();
@@ -173,14 +175,33 @@ fn serve_desk<H: Hardware>(
 }
 
 #[inline(never)]
-fn quote<H: Hardware>(
-    monitor: &Monitor<H>,
-    cpu: &H,
-    report: Gpa,
-    evidence: Gpa,
-) -> Result<(), Failure> {
+fn quote<H: Hardware>(monitor: &Monitor<H>, cpu: &H, arguments: &Arguments) -> Result<(), Failure> {
+    let (report, to) = (aligned(arguments.rcx, 8)?, aligned(arguments.rdx, 8)?);
     let report: [u8; _] = monitor.memory.read(cpu, report)?;
     require(monitor.sgx.verify_quoting_report(&report))?;
     let signed = report.first_chunk().and_then(|body| monitor.keys.quote(cpu, body));
-    Ok(monitor.memory.write(cpu, evidence, &signed.ok_or(Failure(result::INVALID_REQUEST))?)?)
+    let mut evidence = signed.ok_or(Failure(result::INVALID_REQUEST))?;
+    if arguments.r8 != 0 {
+        receipt(monitor, cpu, &mut evidence, aligned(arguments.r8, 8)?)?;
+    }
+    Ok(monitor.memory.write(cpu, to, &evidence)?)
+}
+
+/// The digest is of our own copy of the evidence, so no caller chooses what the report says.
+#[inline(never)]
+fn receipt<H: Hardware>(
+    monitor: &Monitor<H>,
+    cpu: &H,
+    evidence: &mut Evidence,
+    address: Gpa,
+) -> Result<(), Failure> {
+    const REFUSED: Failure = Failure(result::INVALID_PARAMETER);
+    let asked: Receipt = monitor.memory.read(cpu, address)?;
+    let table = asked.certificates.get(..asked.certificates_size.into()).ok_or(REFUSED)?;
+    evidence.announce_certificates(asked.certificates_size);
+    let hash = Sha256::new().chain_update(asked.nonce).chain_update(evidence.as_bytes());
+    let digest = hash.chain_update(table).finalize().into();
+    let report = monitor.sgx.report_as_quoting(&asked.target, digest).ok_or(REFUSED)?;
+    let to = address.checked_add(offset_of!(Receipt, report) as u64).ok_or(NotGuestMemory)?;
+    Ok(monitor.memory.write(cpu, to, &report)?)
 }

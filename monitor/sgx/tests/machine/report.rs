@@ -115,3 +115,20 @@ fn only_an_unchanged_report_for_the_quoting_identity_is_quoted() {
     let own = target_of(&mut cpu);
     assert!(!quoted(zerocopy::transmute!(cpu.ereport(&own, [3; 64]))));
 }
+
+#[test]
+fn the_quoting_identity_reports_to_any_enclave_and_never_to_itself() {
+    let enclave = Enclave::launch();
+    let (machine, mut cpu) = (&enclave.world.machine, enclave.enter());
+    let report = machine.report_as_quoting(&target_of(&mut cpu), [7; 32]).unwrap();
+    assert!(verifies(&mut cpu, &report));
+    assert_eq!(report.body.report_data, *[[7; 32], [0; 32]].as_flattened());
+    assert_eq!((report.body.mrenclave, report.body.attributes.flags), (QUOTING_MEASUREMENT, 0));
+    assert!(!machine.verify_quoting_report(&zerocopy::transmute!(report)));
+
+    // A reserved field is no part of the report key, so it can't disguise the target.
+    let mut quoting = TargetInfo { measurement: QUOTING_MEASUREMENT, ..TargetInfo::new_zeroed() };
+    assert_eq!(machine.report_as_quoting(&quoting, [7; 32]), None);
+    quoting.reserved3[0] = 1;
+    assert_eq!(machine.report_as_quoting(&quoting, [7; 32]), None);
+}

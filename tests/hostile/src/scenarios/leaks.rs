@@ -92,6 +92,8 @@ pub fn quote() -> [u8; REPORT_SIZE + size_of::<Evidence>()] {
     assert_eq!(enclave.call(OUTSIDE, 0).exit.reason, exit::EEXIT);
     for target in super::addresses::targets() {
         assert_ne!(monitor::sgx(call::QUOTE, [report, target.page, 0]), 0, "{}", target.name);
+        let receipt = [report, report + REPORT_SIZE as u64, target.page];
+        assert_ne!(monitor::sgx(call::QUOTE, receipt), 0, "{}", target.name);
     }
     assert_eq!(monitor::sgx(call::QUOTE, [report, report + REPORT_SIZE as u64, 0]), 0);
     read(report)
