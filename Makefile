@@ -7,7 +7,7 @@ ifdef RESIDENTS
 export NSGX_TEST_RESIDENTS = $(RESIDENTS)
 endif
 
-.PHONY: all demo test bench soak fuzz guards miri test-files test-crowd test-gramine test-packages deb install
+.PHONY: all bindings demo test bench soak fuzz guards miri test-files test-crowd test-gramine test-packages deb install
 
 all:
 	@scripts/install-tools.sh
@@ -18,6 +18,11 @@ demo: all
 	@scripts/build-examples.sh key-vault
 	@$(MAKE) -s -C tests/guest probe
 	@scripts/demo.sh
+
+# The verifier's Python wheel and npm package.
+bindings:
+	@scripts/install-tools.sh
+	@scripts/build-bindings.sh
 
 test: all
 ifneq ($(PLATFORM),emulator)

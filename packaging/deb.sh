@@ -60,7 +60,7 @@ guest() {
     install -D "$TARGET/firmware/nsgx-guest" "$tree/usr/libexec/nsgx-guest"
 
     # In a folder of their own that comes first, they can be installed beside Intel's.
-    install -Dm 644 -t "$tree/usr/lib/nsgx-guest" "$LIB"/sdk/lib/{*.so.1,libnsgx_entry.so}
+    install -Dm 644 -t "$tree/usr/lib/nsgx-guest" "$LIB"/sdk/lib/{*.so.1,libdcap_quoteprov.so,libnsgx_entry.so}
     put 644 <(echo /usr/lib/nsgx-guest) etc/ld.so.conf.d/00-nsgx-guest.conf
     put 644 packaging/guest/grub.cfg etc/default/grub.d/nsgx-guest.cfg
     put 644 <(find "$tree/etc" -type f -printf '/etc/%P\n' | sort) DEBIAN/conffiles

@@ -48,4 +48,20 @@ build_ra-tls() {
     enclave ra-tls ra-tls --heap-size 0x200000 --stack-size 0x40000 --threads 1
 }
 
-build_parts 'key-vault ra-tls' "$@"
+# unconfigured EXAMPLE NAME: makes NAME.elf, for examples/secrets/configure.sh to finish.
+unconfigured() {
+    enclave_cargo build --locked --release --manifest-path "examples/$1/enclave/Cargo.toml"
+    publish "$CARGO_TARGET_DIR/x86_64-fortanix-unknown-sgx/release/$2" "$OUT/$2.elf"
+}
+
+build_moving-vault() {
+    say "Building the vault that moves secrets"
+    unconfigured moving-vault moving-vault
+}
+
+build_secrets() {
+    say "Building the enclave that gets a secret from Vault"
+    unconfigured secrets vault-secret
+}
+
+build_parts 'key-vault ra-tls moving-vault secrets' "$@"

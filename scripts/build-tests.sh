@@ -1,6 +1,6 @@
 #!/bin/bash
 # Gets the tools of the lints and builds the programs that tests run in a guest, after `make`.
-# With arguments it builds only those parts, and not the examples.
+# With arguments it builds only those parts, and not the examples or the bindings.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
@@ -42,10 +42,21 @@ build_second-monitor() {
     publish "$TARGET/x86_64-unknown-none/firmware/nsgx-monitor" "$TARGET/tests/rebuilt/monitor.elf"
 }
 
+# No Debian release has it. Without it, its test is skipped.
+install_vault() {
+    local folder=$TARGET/tools/vault
+    if [[ ! -x $folder/bin/vault ]] && command -v micromamba >/dev/null; then
+        say "Installing Vault"
+        conda_install vault=2.0.1 "$folder"
+    fi
+}
+
 scripts/install-tools.sh test
 scripts/fetch-guest.sh test
 if (($# == 0)); then
     scripts/build-examples.sh
+    scripts/build-bindings.sh
+    install_vault
     # Their tests call cargo themselves, and should not have to wait for it.
     tests/sdk/fortanix/cargo.sh build
     tests/sdk/fortanix/cargo.sh test --no-run

@@ -5,9 +5,9 @@
 
 FIRMWARE=$TARGET/x86_64-unknown-none/firmware
 
-# Together, so that the two share their compiled dependencies.
+# Together, so that they share their compiled dependencies.
 build_host_crates() {
-    cargo build --locked --release -p nsgx -p nsgx-verify
+    cargo build --locked --release -p nsgx -p nsgx-verify -p nsgx-secrets-helper
 }
 
 build_command() {
@@ -19,6 +19,9 @@ build_sdk() {
     say "Building the libraries for SDKs"
     lock sdk
     build_host_crates
+    # These flags replace the monitor's: an enclave is position-independent.
+    CARGO_ENCODED_RUSTFLAGS='--cfg=sha2_backend="soft"' cargo rustc --locked \
+        --profile portable --target x86_64-unknown-none -p nsgx-verify --crate-type staticlib
     make -s -C sdk-patches
 }
 
@@ -72,7 +75,7 @@ build_initrd() {
     cp "$TARGET/firmware/nsgx-guest" "$tree/init"
     objcopy --strip-debug "$TARGET/guest-driver/nsgx.ko" "$tree/modules/nsgx/nsgx.ko"
     [[ -d $LIB/sdk ]] || die "the initrd needs the part 'sdk'; build that first"
-    install -Dt "$tree/libraries" "$LIB"/sdk/lib/{*.so.1,libnsgx_{entry,vendor}.so}
+    install -Dt "$tree/libraries" "$LIB"/sdk/lib/{*.so.1,libdcap_quoteprov.so,libnsgx_{entry,vendor}.so}
     add_modules virtio_net virtio_net
     # The quote service asks it whose a client is.
     add_modules tcp_diag tcp_diag

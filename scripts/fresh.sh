@@ -17,6 +17,10 @@ driver build guest-driver
 initrd build lib/nsgx/initrd.img
 key-vault build-examples examples/key-vault.sgxs
 ra-tls build-examples examples/ra-tls.sgxs
+moving-vault build-examples examples/moving-vault.elf
+secrets build-examples examples/vault-secret.elf
+python build-bindings bindings/python
+npm build-bindings bindings/npm
 guest build-tests tests/guest
 micro build-tests tests/micro
 sealer build-tests tests/sealer.sgxs
@@ -37,7 +41,10 @@ add_sources() {
     case $1 in
     # A plain `cargo build --release` replaces the command.
     command) add_crate release/nsgx && products+=(target/release/nsgx) ;;
-    sdk) add_crate release/libnsgx_verify && sources+=(sdk-patches guest-driver/uapi attestation/c) ;;
+    sdk)
+        add_crate release/libnsgx_verify && add_crate release/nsgx-secrets
+        sources+=(sdk-patches guest-driver/uapi attestation/{c,src})
+        ;;
     monitor | second-monitor) add_crate $firmware/nsgx-monitor ;;
     emulator) add_crate $firmware/nsgx-hypervisor ;;
     driver) sources+=(guest-driver) ;;
@@ -46,7 +53,11 @@ add_sources() {
         products+=(target/guest-driver/nsgx.ko target/lib/nsgx/sdk/lib)
         ;;
     key-vault) sources+=(examples/key-vault) ;;
-    ra-tls) sources+=(examples/{ra-tls,key-vault}) ;;
+    ra-tls) sources+=(examples/{ra-tls,key-vault} attestation/enclave-tls) ;;
+    moving-vault) sources+=(examples/{moving-vault,key-vault,secrets/settings} attestation/{data,enclave-tls,src}) ;;
+    secrets) sources+=(examples/{secrets,key-vault/evidence} secrets/{client,protocol} attestation/enclave-tls) ;;
+    python) sources+=(attestation/{data,src,python/{nsgx,src,*.toml}}) ;;
+    npm) sources+=(attestation/{c,data,src,npm/{src,*.json}}) ;;
     guest) sources+=(tests/guest guest-driver/{uapi,*.h}) ;;
     micro) sources+=(bench/{micro,meter} tests/guest sdk-patches/quote guest-driver/uapi) ;;
     sealer) sources+=(tests/sealer examples/key-vault/evidence) ;;

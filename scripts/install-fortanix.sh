@@ -19,9 +19,7 @@ $(head -n 6 "$FORTANIX/rustup.log")
 Check the network. If your mirror lacks the target, install micromamba to get it from conda-forge."
     say "rustup has no $TRIPLE here; taking Rust's source from conda-forge"
     rm -rf "$FORTANIX/std.new"
-    micromamba create -q -y --root-prefix "$FORTANIX/mamba" -p "$FORTANIX/std.new" --always-copy \
-        --override-channels -c conda-forge --no-deps "rust-src=$version"
-    rm -rf "$FORTANIX/mamba"
+    conda_install "rust-src=$version" "$FORTANIX/std.new"
     source=$FORTANIX/std.new/lib/rustlib/src/rust
     unwind=$source/src/llvm-project/libunwind
     mkdir "$FORTANIX/std.new/unwind"

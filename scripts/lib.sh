@@ -75,6 +75,12 @@ lock() {
     flock 9
 }
 
+# conda_install NAME=VERSION FOLDER: unpacks one package of conda-forge.
+conda_install() {
+    micromamba create -q -y --root-prefix "$2.build" -p "$2" --always-copy \
+        --override-channels -c conda-forge --no-deps "$1" >&2 && rm -rf "$2.build"
+}
+
 # tool NAME VERSION [OPTION OF cargo install]...: prints the path of a crate's program, after
 # installing it if need be. conda-forge's build saves minutes where micromamba is at hand.
 tool() (
@@ -82,8 +88,7 @@ tool() (
     folder=$TARGET/tools/$1-$2
     lock "$1"
     if [[ ! -x $folder/bin/$1 ]] && command -v micromamba >/dev/null; then
-        micromamba create -q -y --root-prefix "$folder.build" -p "$folder" --always-copy \
-            --override-channels -c conda-forge --no-deps "$1=$2" >&2 || rm -rf "$folder"
+        conda_install "$1=$2" "$folder" || rm -rf "$folder"
     fi
     if [[ ! -x $folder/bin/$1 ]]; then
         say "Building $1 (a few minutes)"
@@ -92,6 +97,34 @@ tool() (
     fi
     rm -rf "$folder.build"
     echo "$folder/bin/$1"
+)
+
+# Prints the folder of maturin, ruff and mypy, after installing them if need be.
+python_tools() (
+    set -e
+    folder=$TARGET/tools/python
+    lock python-tools
+    if ! cmp -s attestation/python/tools.txt "$folder/tools.txt"; then
+        python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv >&2
+        python3 -m venv --clear "$folder"
+        "$folder/bin/pip" install -q --disable-pip-version-check -r attestation/python/tools.txt >&2
+        cp attestation/python/tools.txt "$folder"
+    fi
+    echo "$folder/bin"
+)
+
+# Prints the folder of a new copy of the npm package's source, which has TypeScript and ESLint.
+npm_tools() (
+    set -e
+    folder=$TARGET/tools/npm
+    lock npm-tools
+    command -v npm >/dev/null || apt_install nodejs npm >&2
+    mkdir -p "$folder"
+    cmp -s attestation/npm/package-lock.json "$folder/package-lock.json" || rm -rf "$folder/node_modules"
+    rm -rf "${folder:?}"/{src,tests}
+    cp -r attestation/npm/. "$folder"
+    [[ -x $folder/node_modules/.bin/tsc ]] || npm ci --silent --ignore-scripts --prefix "$folder" >&2
+    echo "$folder"
 )
 
 # build_parts 'PART...' [PART]...: calls build_PART for each named part, or else for all of the

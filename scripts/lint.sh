@@ -41,13 +41,30 @@ lint_crates() {
 lint_verifier() {
     cargo clippy -q --locked --no-default-features -p nsgx "${DENY[@]}"
     cargo clippy -q --locked --no-default-features -p nsgx-attestation "${DENY[@]}"
+    cargo clippy -q --locked --target x86_64-unknown-none -p nsgx-verify "${DENY[@]}"
+    cargo clippy -q --locked --target wasm32-unknown-unknown -p nsgx-verify "${DENY[@]}"
+}
+
+lint_python() {
+    local tools
+    tools=$(python_tools)
+    PYO3_PYTHON=$tools/python cargo clippy -q --locked -p nsgx-python "${DENY[@]}"
+    "$tools/ruff" check -q --no-cache --extend-exclude target
+    "$tools/ruff" format -q --no-cache --diff --exclude target --exclude '*.md'
+    "$tools/mypy" --strict --cache-dir "$TARGET/lint/mypy" attestation/python/{nsgx,bench.py}
+}
+
+lint_npm() {
+    cd "$(npm_tools)"
+    node_modules/.bin/eslint --max-warnings 0
+    node_modules/.bin/tsc --noEmit
 }
 
 # An example is a workspace. What is in its folder `enclave` builds only for SGX.
 lint_examples() {
     local manifest
     export CARGO_TARGET_DIR=$EXAMPLES_BUILD
-    for manifest in examples/*/Cargo.toml; do
+    for manifest in examples/{key-vault,ra-tls,secrets}/Cargo.toml; do
         cargo clippy -q --locked --all-targets --manifest-path "$manifest" "${DENY[@]}"
     done
     for manifest in examples/*/enclave/Cargo.toml tests/{sealer,spinner,sdk/fortanix}/Cargo.toml; do
@@ -92,7 +109,7 @@ lint_c() {
         "${files[@]}"
 }
 
-ALL=(format shell c driver host firmware fuzz verifier examples bench guards crates)
+ALL=(format shell c driver host firmware fuzz verifier python npm examples bench guards crates)
 (($#)) || set -- "${ALL[@]}"
 failed=()
 for name; do

@@ -1,9 +1,11 @@
 # Builds the libraries that `nsgx sdk patch` lays over an SDK, into OUT/lib and OUT/include.
-# VERIFIER is the library that cargo built from attestation/c.
+# VERIFIER and TRUSTED are what cargo built from attestation/c, and HELPER from secrets/helper.
 TARGET := $(abspath ../target)
 OUT ?= $(TARGET)/lib/nsgx/sdk
 OBJECTS ?= $(TARGET)/sdk-patches
 VERIFIER ?= $(TARGET)/release/libnsgx_verify.so
+TRUSTED ?= $(TARGET)/x86_64-unknown-none/portable/libnsgx_verify.a
+HELPER ?= $(TARGET)/release/nsgx-secrets
 
 FLAGS := -O2 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -fstack-protector-strong \
 	-fcf-protection=none -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -I../guest-driver -I../attestation/c/include
@@ -15,6 +17,7 @@ SHARE = mkdir -p $(@D) && $(CC) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,noex
 
 .PHONY: all
 all: $(addprefix $(OUT)/lib/,libnsgx_entry.so libnsgx_entry.a libnsgx_vendor.so $(VERSIONED)) \
+	$(OUT)/lib/libdcap_quoteprov.so $(OUT)/lib/libnsgx_tverify.a $(OUT)/bin/nsgx-secrets \
 	$(OUT)/include/nsgx_verify.h $(OUT)/include/sgx_dcap_ql_wrapper.h
 
 $(OBJECTS)/%.o: % $(HEADERS)
@@ -37,6 +40,23 @@ $(OUT)/lib/libsgx_dcap_ql.so.1: $(OBJECTS)/quote/generate.c.o $(OBJECTS)/quote/a
 $(OUT)/lib/libsgx_dcap_quoteverify.so.1: $(OBJECTS)/quote/verify.c.o $(OBJECTS)/quote/intel.c.o \
 		$(OBJECTS)/quote/configure.c.o $(OUT)/lib/libnsgx_verify.so.1
 	$(SHARE) -Wl,-rpath,'$$ORIGIN'
+
+# It has no version, so that Intel's libraries still find their own provider first.
+$(OUT)/lib/libdcap_quoteprov.so: $(OBJECTS)/quote/provider.c.o
+	$(SHARE) -Wl,-Bsymbolic
+
+# One object that shows only the header's functions: Rust's own, such as memcpy, would clash with the SDK's.
+$(OBJECTS)/error.c.o: FLAGS += -fno-PIC -fpie -U_FORTIFY_SOURCE
+$(OUT)/lib/libnsgx_tverify.a: $(OBJECTS)/error.c.o $(TRUSTED)
+	$(LD) -r --gc-sections -S -z noexecstack -o $(OBJECTS)/tverify.o $^ \
+		$$(nm -g --defined-only $^ 2>/dev/null | sed -n 's/.* T nsgx_/-u nsgx_/p')
+	objcopy -w -G 'nsgx_*' -R .llvmbc -R .llvmcmd $(OBJECTS)/tverify.o
+	mkdir -p $(@D)
+	$(AR) rcsD $@ $(OBJECTS)/tverify.o
+
+$(OUT)/bin/nsgx-secrets: $(HELPER)
+	mkdir -p $(@D)
+	strip -o $@ $<
 
 $(OUT)/lib/libnsgx_verify.so.1: $(VERIFIER)
 	mkdir -p $(@D)

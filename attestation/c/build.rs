@@ -1,3 +1,5 @@
 fn main() {
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnsgx_verify.so.1");
+    if std::env::var_os("CARGO_CFG_UNIX").is_some() {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnsgx_verify.so.1");
+    }
 }

@@ -1,12 +1,13 @@
 //! AMD's products, and the numbers and flags that depend on them (VCEK specification,
 //! 57230; firmware ABI, 56860).
 
-use std::fmt;
-use std::str::FromStr;
+use core::fmt;
+use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, escaped, unreadable};
+use crate::platform::*;
 
 /// A generation of processors with a root key of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,7 +130,7 @@ impl MinTcb {
     /// The components of `tcb` that this names.
     pub(crate) fn found_in(self, tcb: Tcb) -> Self {
         let (wanted, found) = (self.values(), tcb.as_minimum().values());
-        Self::of(std::array::from_fn(|at| wanted[at].map(|_| found[at].unwrap_or(0))))
+        Self::of(core::array::from_fn(|at| wanted[at].map(|_| found[at].unwrap_or(0))))
     }
 
     /// A component that the product lacks counts as zero.

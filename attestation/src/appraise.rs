@@ -1,11 +1,12 @@
 //! Compares claims with a policy.
 
-use std::fmt::Display;
+use core::fmt::Display;
 
 use crate::crl::REVOCATION;
 use crate::error::escaped;
+use crate::platform::*;
 use crate::{Check, Claims, EnclaveClaims, GuestPolicyFlag, Hex, Outcome, Policy};
-use crate::{ReportData, SnpClaims};
+use crate::{SnpClaims, TlsClaims};
 
 /// The VMPL of a report that the host asked for, with SNP_HV_REPORT_REQ.
 const HOST: u32 = u32::MAX;
@@ -98,18 +99,14 @@ pub(crate) fn allowed(name: &'static str, is_on: bool, allow: bool, advice: &str
     Check::new(name, allow || !is_on, found, wanted).advise(advice)
 }
 
-pub(crate) fn report_data(
-    policy: &Policy,
-    found: Hex<64>,
-    tls_binding: Option<ReportData>,
-) -> Vec<Check> {
+pub(crate) fn report_data(policy: &Policy, found: Hex<64>, tls: Option<&TlsClaims>) -> Vec<Check> {
     let stated = policy.report_data.map(|data| data.0);
-    let Some(binding) = tls_binding else {
-        return vec![listed("report-data", found, stated.as_slice())];
-    };
-    let bound = Check::new("tls-key", found == binding.0, found, binding.0)
-        .advise("The evidence was made for another key than this certificate's: it is relayed");
-    [bound].into_iter().chain(equal("report-data", found, stated)).collect()
+    match tls {
+        Some(tls) => {
+            [tls.check(found)].into_iter().chain(equal("report-data", found, stated)).collect()
+        }
+        None => vec![listed("report-data", found, stated.as_slice())],
+    }
 }
 
 /// No policy accepts such a report: it says nothing that the guest said, and is never fresh.

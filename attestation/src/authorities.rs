@@ -1,7 +1,5 @@
 //! AMD's roots and intermediates, built in. A report and its VCEK or VLEK need nothing else.
 
-use std::sync::LazyLock;
-
 use serde::Deserialize;
 use x509_cert::der::asn1::{Any, BitString, UintRef};
 use x509_cert::der::oid::ObjectIdentifier;
@@ -10,6 +8,7 @@ use x509_cert::name::Name;
 use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
 use crate::crl::Crl;
+use crate::platform::*;
 use crate::x509::Certificate;
 use crate::{Hex, Product, input, parse_time};
 

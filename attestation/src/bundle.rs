@@ -9,6 +9,7 @@ use crate::crl::Crl;
 use crate::error::{Result, unreadable};
 use crate::forms::Content;
 use crate::input::{self, Pem};
+use crate::platform::*;
 use crate::report::is_zero;
 use crate::x509::Certificate;
 

@@ -1,8 +1,9 @@
 //! The checks on one path from a leaf certificate to a root.
 
-use std::time::{Duration, SystemTime};
+use core::time::Duration;
 
 use crate::authorities::product_of_root;
+use crate::platform::*;
 use crate::report::Report;
 use crate::x509::Certificate;
 use crate::{Check, MinTcb, Product, SigningKey, Tcb, Verifier, hex, time};

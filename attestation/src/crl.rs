@@ -1,7 +1,5 @@
 //! Revocation lists, and what they say of a chain.
 
-use std::time::SystemTime;
-
 use x509_cert::crl::CertificateList;
 use x509_cert::der::oid::AssociatedOid;
 use x509_cert::der::{self, Decode};
@@ -11,6 +9,7 @@ use x509_cert::serial_number::SerialNumber;
 
 use crate::chain::{CLOCK_SKEW, Chain};
 use crate::error::{Result, escaped, unreadable};
+use crate::platform::*;
 use crate::x509::{Certificate, Signed, short_name};
 use crate::{Check, Verifier, time};
 
@@ -49,8 +48,8 @@ impl Crl {
             signed,
             issuer: list.issuer,
             number: number.and_then(|found| u32::from_der(found.extn_value.as_bytes()).ok()),
-            this_update: list.this_update.to_system_time(),
-            next_update: list.next_update.map(|time| time.to_system_time()),
+            this_update: time::of_x509(list.this_update),
+            next_update: list.next_update.map(time::of_x509),
             revoked: revoked.map(|entry| entry.serial_number).collect(),
         })
     }

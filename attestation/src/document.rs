@@ -1,11 +1,11 @@
 //! Recognises a file by its contents and reads it, without judging it.
 
-use aws_lc_rs::digest::SHA256;
 use nsgx_abi::evidence::OLDER_CPU_SVN_VERSION;
 use nsgx_abi::sgx::CpuSvn;
 use nsgx_abi::snp::id_block::CURVE_P384;
 use nsgx_abi::snp::number;
 use serde::Serialize;
+use sha2::Sha256;
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::UintRef;
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
@@ -14,11 +14,14 @@ use crate::enclave::{ECREATE, ELF, UNSIZED};
 use crate::error::{Result, unreadable};
 use crate::evidence::Evidence;
 use crate::forms::Content;
+use crate::platform::*;
 use crate::report::Report;
 use crate::x509::{self, Certificate};
-use crate::{
-    EnclaveClaims, Hex, Image, Product, ReportData, SigStruct, SnpClaims, Stream, Tcb, image,
-};
+use crate::{EnclaveClaims, Hex, Product, SigStruct, SnpClaims, Stream, Tcb, TlsClaims, report};
+
+const IGVM: &[u8] = b"IGVM";
+/// The version of what [`Document::to_json`] writes.
+const JSON_VERSION: u32 = 1;
 
 /// What evidence or a bare report says.
 #[derive(Clone, Debug, Serialize)]
@@ -37,8 +40,9 @@ pub struct Claims {
     pub snp: SnpClaims,
     /// In a verdict, the chain from the leaf up. Otherwise those that the file carries.
     pub certificates: Vec<CertificateClaims>,
-    #[serde(skip)]
-    pub(crate) tls_binding: Option<ReportData>,
+    /// For evidence out of an RA-TLS certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<TlsClaims>,
 }
 
 impl Claims {
@@ -54,7 +58,7 @@ impl Claims {
             aik: evidence.map(Evidence::aik),
             snp: report.claims(leaf),
             certificates: certificates.iter().map(|found| found.claims()).collect(),
-            tls_binding: evidence.and_then(|evidence| evidence.tls_binding),
+            tls: evidence.and_then(|evidence| evidence.tls.clone()),
         }
     }
 
@@ -150,7 +154,8 @@ pub enum Document {
     /// A bare SNP report.
     SnpReport(Box<Claims>),
     /// An IGVM image.
-    Image(Box<Image>),
+    #[cfg(not(portable))]
+    Image(Box<crate::Image>),
     /// An SGXS stream.
     Sgxs(Stream),
     /// A SIGSTRUCT, alone or in a signed Intel enclave.
@@ -168,14 +173,28 @@ pub enum Document {
 impl Document {
     /// Whether a file that starts so is an image or an enclave, which may be above 1 MiB.
     pub fn may_be_large(start: &[u8]) -> bool {
-        [image::MAGIC, ECREATE, UNSIZED, ELF].iter().any(|magic| start.starts_with(magic))
+        [IGVM, ECREATE, UNSIZED, ELF].iter().any(|magic| start.starts_with(magic))
+    }
+
+    /// What `nsgx inspect --json` prints.
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            version: u32,
+            #[serde(flatten)]
+            document: &'a Document,
+        }
+        let whole = Whole { version: JSON_VERSION, document: self };
+        serde_json::to_string_pretty(&whole).expect("its keys are strings")
     }
 
     /// Reads a file of any of these kinds.
     pub fn read(file: &[u8]) -> Result<Self> {
-        if file.starts_with(image::MAGIC) {
-            return Image::read(file).map(|image| Self::Image(image.into()));
-        } else if file.starts_with(ECREATE) || file.starts_with(UNSIZED) {
+        #[cfg(not(portable))]
+        if file.starts_with(IGVM) {
+            return crate::Image::read(file).map(|image| Self::Image(image.into()));
+        }
+        if file.starts_with(ECREATE) || file.starts_with(UNSIZED) {
             return Stream::read(file).map(Self::Sgxs);
         } else if file.starts_with(ELF) {
             return SigStruct::in_intel_enclave(file).map(|found| Self::Sigstruct(found.into()));
@@ -207,13 +226,13 @@ fn public_key(key: &SubjectPublicKeyInfoOwned) -> Result<PublicKey> {
         ([4, point @ ..], _) if x509::is_p384(key) && point.len() == 96 => {
             let [x, y] = [&point[..48], &point[48..]].map(number::from_big_endian);
             Ok(PublicKey {
-                id_key_digest: Some(image::key_digest(CURVE_P384, x, y)),
+                id_key_digest: Some(report::key_digest(CURVE_P384, x, y)),
                 mrsigner: None,
             })
         }
         (_, Ok([modulus, _])) if modulus.as_bytes().len() == 384 => {
             let little_endian: Vec<u8> = modulus.as_bytes().iter().rev().copied().collect();
-            let digest = Hex::digest(&SHA256, &[&little_endian]);
+            let digest = Hex::digest::<Sha256>(&[&little_endian]);
             Ok(PublicKey { id_key_digest: None, mrsigner: Some(digest) })
         }
         _ => Err(unreadable!("found another kind of key, wanted uncompressed P-384 or RSA-3072")),

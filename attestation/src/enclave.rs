@@ -1,14 +1,15 @@
 //! Reads an enclave's identity from an SGXS stream, a SIGSTRUCT or a signed Intel enclave.
 
-use aws_lc_rs::digest::{Context, SHA256};
 use nsgx_abi::sgx::{self as abi, attribute};
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader};
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::{Result, unreadable};
+use crate::platform::*;
 use crate::{Hex, signature};
 
 pub(crate) const ECREATE: &[u8] = b"ECREATE\0";
@@ -35,7 +36,7 @@ impl Stream {
                 "the SGXS stream leaves its size open, so it has no MRENCLAVE"
             ));
         }
-        let (mut hash, mut offset, mut pages) = (Context::new(&SHA256), 0, 0);
+        let (mut hash, mut offset, mut pages) = (Sha256::new(), 0, 0);
         while offset < file.len() {
             let short =
                 || unreadable!("the SGXS stream is cut short in the record at byte {offset}");
@@ -118,7 +119,7 @@ impl SigStruct {
         let [day, month, year, century] = found.date.to_le_bytes();
         Ok(Self {
             mrenclave: Hex(found.enclave_hash),
-            mrsigner: Hex::digest(&SHA256, &[&found.modulus]),
+            mrsigner: Hex::digest::<Sha256>(&[&found.modulus]),
             isv_prod_id: found.isv_prod_id,
             isv_svn: found.isv_svn,
             date: format!("{century:02x}{year:02x}-{month:02x}-{day:02x}"),

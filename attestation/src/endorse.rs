@@ -1,6 +1,6 @@
 //! Finds the chain that vouches for a report, among the certificates at hand or from a key server.
 
-use aws_lc_rs::digest::SHA384;
+use sha2::Sha384;
 
 use crate::authorities::AMD;
 use crate::bundle::Bundle;
@@ -9,6 +9,7 @@ use crate::crl::{self, Crl};
 use crate::error::{Error, Result};
 use crate::evidence::Evidence;
 use crate::kds::Request;
+use crate::platform::*;
 use crate::report::Report;
 use crate::x509::{Certificate, short_name};
 use crate::{Check, Claims, Collateral, Hex, Product, SigningKey, Verifier};
@@ -29,6 +30,7 @@ pub(crate) fn endorse(
     report: &Report,
     carried: &Bundle,
     evidence: Option<&Evidence>,
+    now: SystemTime,
 ) -> Result<Endorsement> {
     let refusal = |checks| Endorsement {
         checks,
@@ -39,7 +41,7 @@ pub(crate) fn endorse(
         let check = Check::failed(SIGNATURE, "an unsigned report", "one signed by a VCEK or VLEK");
         return Ok(refusal(vec![check.advise("The host has masked the chip's key")]));
     };
-    let mut search = Search { verifier, report, key, carried, fetched_lists: Vec::new() };
+    let mut search = Search { verifier, report, key, carried, now, fetched_lists: Vec::new() };
     let is_new = |found: &&Certificate| !verifier.offered.contains(&found.signed.fingerprint());
     let new = carried.certificates.iter().filter(is_new);
     let mut pool: Vec<_> = verifier.certificates.iter().chain(new).collect();
@@ -122,9 +124,9 @@ fn collateral(chain: &Chain, list: Option<&Crl>) -> Collateral {
         latest_issue: start,
         earliest_expiry: end,
         list_number: list.and_then(|list| list.number),
-        root_key_sha384: Hex::digest(&SHA384, &[&chain.root.key]),
+        root_key_sha384: Hex::digest::<Sha384>(&[&chain.root.key]),
         hardware_id: chain.leaf.hardware_id().map(Vec::from),
-        clear_until: std::time::UNIX_EPOCH,
+        clear_until: SystemTime::UNIX_EPOCH,
     };
     for (start, end) in [chain.intermediate.validity, chain.root.validity].into_iter().chain(listed)
     {
@@ -166,6 +168,7 @@ struct Search<'a> {
     report: &'a Report,
     key: SigningKey,
     carried: &'a Bundle,
+    now: SystemTime,
     /// By the digest of their root's key.
     fetched_lists: Vec<(Hex<32>, Vec<Crl>)>,
 }
@@ -180,7 +183,7 @@ impl Search<'_> {
     ) -> Result<Option<Judged<'a>>> {
         let mut nearest: Option<(_, Judged)> = None;
         for chain in chains(leaves, pool) {
-            let mut checks = chain.checks(self.verifier, self.report, self.verifier.now());
+            let mut checks = chain.checks(self.verifier, self.report, self.now);
             let unsound = failures(&checks);
             let (revocation, collateral) = self.revocation(&chain, unsound == 0)?;
             let rank = (unsound, revocation.is_failure());
@@ -212,7 +215,7 @@ impl Search<'_> {
         let fetched = self.fetched_lists.iter().filter(|(known, _)| *known == root);
         let lists: Vec<_> =
             verifier.lists.iter().chain(fetched.flat_map(|(_, lists)| lists)).collect();
-        let (check, list) = crl::judge(verifier, chain, &lists, verifier.now());
+        let (check, list) = crl::judge(verifier, chain, &lists, self.now);
         Ok((check, collateral(chain, list)))
     }
 
@@ -238,7 +241,7 @@ impl Search<'_> {
         let mut fitting: Vec<_> =
             leaves.clone().filter(|leaf| self.is_for_the_report(leaf)).collect();
         if !fitting.is_empty() {
-            fitting.sort_by_cached_key(|leaf| !is_valid(leaf, self.verifier.now()));
+            fitting.sort_by_cached_key(|leaf| !is_valid(leaf, self.now));
             return fitting;
         }
         let mut nearest: Vec<_> = leaves.collect();
@@ -256,9 +259,7 @@ impl Search<'_> {
     }
 
     fn fetch_leaves(&self, pool: &[&Certificate]) -> Result<Vec<Certificate>> {
-        let fits = |leaf: &Certificate| {
-            self.is_for_the_report(leaf) && is_valid(leaf, self.verifier.now())
-        };
+        let fits = |leaf: &Certificate| self.is_for_the_report(leaf) && is_valid(leaf, self.now);
         if !self.verifier.can_fetch() || pool.iter().any(|found| fits(found)) {
             return Ok(Vec::new());
         }
@@ -288,7 +289,7 @@ impl Search<'_> {
             let pool: Vec<_> = bundle.certificates.iter().collect();
             let lists = || self.fetched_lists.iter().flat_map(|(_, lists)| lists);
             chains(&[leaf], &pool).iter().any(|chain| {
-                failures(&chain.checks(self.verifier, self.report, self.verifier.now())) == 0
+                failures(&chain.checks(self.verifier, self.report, self.now)) == 0
                     && crl::revoked(self.verifier, chain, lists()).is_none()
             })
         };
@@ -300,8 +301,7 @@ impl Search<'_> {
     /// Any failure is an error, or whoever controls the network could withhold the list.
     fn fetch_lists(&self, product: Product, chain: &Chain) -> Result<Vec<Crl>> {
         let usable = |list: &Crl| {
-            list.is_current(self.verifier.now())
-                && self.verifier.is_signed(&list.signed, chain.root)
+            list.is_current(self.now) && self.verifier.is_signed(&list.signed, chain.root)
         };
         if !self.verifier.can_fetch()
             || chain.root.is_the_emulators()

@@ -1,7 +1,8 @@
 //! The ways in which a verification can end without trust.
 
-use std::fmt;
+use core::fmt;
 
+use crate::platform::*;
 use crate::{Check, Verdict};
 
 /// Why nothing was trusted. `Display` gives sentences that are safe to print on a terminal.
@@ -42,9 +43,9 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl core::error::Error for Error {}
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = core::result::Result<T, Error>;
 
 /// Makes an [`Error::Input`] as `format!` makes a string.
 macro_rules! unreadable {

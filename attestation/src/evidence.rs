@@ -1,28 +1,24 @@
 //! Reads nsgx evidence and checks the links inside it. `docs/evidence.md` specifies both.
 
-use aws_lc_rs::digest::SHA512;
 use nsgx_abi::evidence::{self as abi, Header};
 use nsgx_abi::sgx::{ReportBody, attribute};
 use serde::Serialize;
-use x509_cert::der::oid::ObjectIdentifier;
+use sha2::Sha512;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::bundle::Bundle;
 use crate::error::{Error, Result, unreadable};
+use crate::platform::*;
 use crate::report::Report;
-use crate::x509::Certificate;
-use crate::{Check, Hex, ReportData, hex, signature};
-
-/// The extension in which an RA-TLS certificate carries a quote.
-const QUOTE_EXTENSION: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113741.1337.6");
+use crate::{Check, Hex, TlsClaims, hex, signature};
 
 pub(crate) struct Evidence {
     fixed: abi::Evidence,
     pub report: Report,
     /// What the host added.
     pub carried: Bundle,
-    /// For evidence out of an RA-TLS certificate, the report data that binds that one's key.
-    pub tls_binding: Option<ReportData>,
+    /// For evidence out of an RA-TLS certificate.
+    pub tls: Option<TlsClaims>,
 }
 
 /// Whether a quote claims to be raw nsgx evidence and not Intel's. This verifies nothing.
@@ -36,13 +32,6 @@ pub fn is_evidence(quote: &[u8]) -> bool {
 }
 
 impl Evidence {
-    /// The evidence that an RA-TLS certificate carries.
-    pub fn in_certificate(certificate: &Certificate) -> Result<Option<Self>> {
-        let Some(bytes) = certificate.extension(QUOTE_EXTENSION) else { return Ok(None) };
-        let binding = ReportData::new(&certificate.key_digest.0)?;
-        Ok(Some(Self { tls_binding: Some(binding), ..Self::new(bytes)? }))
-    }
-
     pub fn new(bytes: &[u8]) -> Result<Self> {
         let short = |wanted: usize| {
             unreadable!("the evidence is cut short: found {} bytes, wanted {wanted}", bytes.len())
@@ -87,7 +76,7 @@ impl Evidence {
                 return refuse(found, "none of type 0, or a table of type 1".into());
             }
         };
-        Ok(Self { fixed, report: Report::new(&fixed.snp_report)?, carried, tls_binding: None })
+        Ok(Self { fixed, report: Report::new(&fixed.snp_report)?, carried, tls: None })
     }
 
     pub fn format_version(&self) -> u16 {
@@ -101,7 +90,7 @@ impl Evidence {
     /// The links from the SNP report to the enclave's: only the monitor holds the key that signed.
     pub fn links(&self) -> [Check; 3] {
         let report = &self.report.0;
-        let bound = Hex::<64>::digest(&SHA512, &[abi::AIK_DOMAIN, &self.fixed.aik]);
+        let bound = Hex::<64>::digest::<Sha512>(&[abi::AIK_DOMAIN, &self.fixed.aik]);
         let point = [&[4], &self.fixed.aik[..]].concat();
         let message = &self.fixed.as_bytes()[..abi::SIGNED_SIZE];
         let signed = signature::p384(&point, message, &self.fixed.signature);

@@ -1,15 +1,16 @@
 //! Byte strings that people read and type as hex.
 
-use std::fmt;
-use std::str::FromStr;
+use core::fmt;
+use core::str::FromStr;
 
-use aws_lc_rs::digest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::Digest;
 
 use crate::error::{Error, Result, unreadable};
+use crate::platform::*;
 
 /// `N` bytes, shown as lowercase hex. Parsing also takes `0x`, capitals, colons and spaces.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hex<const N: usize>(pub [u8; N]);
 
 impl<const N: usize> Hex<N> {
@@ -34,14 +35,12 @@ impl<const N: usize> Hex<N> {
     }
 
     /// The digest of `parts`, one after another, by an algorithm that gives `N` bytes.
-    pub(crate) fn digest(algorithm: &'static digest::Algorithm, parts: &[&[u8]]) -> Self {
-        let mut context = digest::Context::new(algorithm);
-        parts.iter().for_each(|part| context.update(part));
-        Self::finish(context)
+    pub(crate) fn digest<D: Digest>(parts: &[&[u8]]) -> Self {
+        Self::finish(parts.iter().fold(D::new(), D::chain_update))
     }
 
-    pub(crate) fn finish(context: digest::Context) -> Self {
-        Self(context.finish().as_ref().try_into().expect("the algorithm gives N bytes"))
+    pub(crate) fn finish(hash: impl Digest) -> Self {
+        Self(hash.finalize()[..].try_into().expect("the algorithm gives N bytes"))
     }
 }
 
@@ -69,13 +68,13 @@ impl<const N: usize> FromStr for Hex<N> {
 }
 
 impl<const N: usize> Serialize for Hex<N> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> core::result::Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
 impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> core::result::Result<Self, D::Error> {
         String::deserialize(source)?.parse().map_err(de::Error::custom)
     }
 }
@@ -101,7 +100,7 @@ impl FromStr for ReportData {
 }
 
 impl<'de> Deserialize<'de> for ReportData {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> core::result::Result<Self, D::Error> {
         String::deserialize(source)?.parse().map_err(de::Error::custom)
     }
 }
@@ -112,7 +111,7 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
 }
 
 /// The values of the digits in `text`, or the first character that is none.
-pub(crate) fn digits(text: &str) -> std::result::Result<Vec<u8>, char> {
+pub(crate) fn digits(text: &str) -> core::result::Result<Vec<u8>, char> {
     text.split(|c: char| c.is_whitespace() || c == ':' || c == ',')
         .map(|word| word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word))
         .flat_map(str::chars)

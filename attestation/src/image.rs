@@ -1,20 +1,19 @@
 //! Predicts what the PSP will report of an IGVM image.
 
-use std::collections::{BTreeMap, HashMap};
+use alloc::collections::BTreeMap;
 
-use aws_lc_rs::digest::SHA384;
 use igvm::IgvmDirectiveHeader as Directive;
 use igvm_defs::IgvmPageDataType;
-use nsgx_abi::snp::id_block::PublicKey;
-use nsgx_abi::snp::number::Number;
 use nsgx_abi::{PAGE, PAGE_SIZE};
 use serde::Serialize;
+use sha2::Sha384;
 use zerocopy::IntoBytes;
 
 use crate::error::{Result, escaped, unreadable};
+use crate::platform::*;
+use crate::report::key_digest;
 use crate::{GuestPolicyFlag, Hex};
 
-pub(crate) const MAGIC: &[u8] = nsgx_igvm::MAGIC;
 /// In a measured page, this starts `key=value` lines that end at a NUL.
 const BUILD_INPUTS: &[u8] = b"nsgx build inputs v1\n";
 
@@ -82,7 +81,7 @@ impl Image {
             id_block: None,
             build_inputs: BTreeMap::new(),
         };
-        let mut areas = HashMap::new();
+        let mut areas = BTreeMap::new();
         for directive in file.directives() {
             image.load(directive, &mut areas)?;
         }
@@ -90,7 +89,7 @@ impl Image {
     }
 
     /// `areas` has the size of each parameter area that is declared and not yet inserted.
-    fn load(&mut self, directive: &Directive, areas: &mut HashMap<u32, u64>) -> Result<()> {
+    fn load(&mut self, directive: &Directive, areas: &mut BTreeMap<u32, u64>) -> Result<()> {
         match directive {
             Directive::PageData { gpa, flags, .. } if flags.is_2mb_page() => {
                 return Err(unreadable!("found a 2 MiB page at {gpa:#x}, wanted 4 KiB pages"));
@@ -175,7 +174,7 @@ impl Image {
         let fields = [PAGE_INFO_SIZE, 0, kind as u8, 0, 0, 0, 0, 0];
         let digests = [&mut self.launch_digest, &mut self.debug_swap_digest];
         for (digest, contents) in digests.into_iter().zip(contents) {
-            *digest = Hex::digest(&SHA384, &[&digest.0, &contents.0, &fields, &gpa.to_le_bytes()]);
+            *digest = Hex::digest::<Sha384>(&[&digest.0, &contents.0, &fields, &gpa.to_le_bytes()]);
         }
     }
 
@@ -191,10 +190,5 @@ impl Image {
 }
 
 fn page_digest(data: &[u8]) -> Hex<48> {
-    Hex::digest(&SHA384, &[data, &[0; PAGE_SIZE][data.len().min(PAGE_SIZE)..]])
-}
-
-/// How a report names an ID key or an author key.
-pub(crate) fn key_digest(curve: u32, x: Number, y: Number) -> Hex<48> {
-    Hex::digest(&SHA384, &[PublicKey { curve, x, y, reserved: [0; 880] }.as_bytes()])
+    Hex::digest::<Sha384>(&[data, &[0; PAGE_SIZE][data.len().min(PAGE_SIZE)..]])
 }

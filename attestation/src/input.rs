@@ -1,6 +1,6 @@
 //! Undoes what mail, editors and shells do to a binary file.
 
-use std::borrow::Cow;
+use alloc::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, escaped, unreadable};
 use crate::hex;
+use crate::platform::*;
 
 /// The most bytes that a report, evidence, a policy or a file of certificates may have.
 pub const MAX_INPUT_SIZE: usize = 1 << 20;

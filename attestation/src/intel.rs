@@ -4,6 +4,7 @@ use nsgx_abi::sgx::ReportBody;
 use zerocopy::FromBytes;
 
 use crate::error::{Result, unreadable};
+use crate::platform::*;
 use crate::policy::Subject;
 use crate::{Check, EnclaveClaims, Hex, Policy, Verdict, appraise};
 

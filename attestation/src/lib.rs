@@ -18,8 +18,17 @@
 //!
 //! A function that takes a file takes it raw, as hex, as base64 or in the wrappers of other tools.
 //! [`Verifier::verify_raw`] is for a caller that reads the same bytes itself.
+//!
+//! Without its default features it also builds for enclaves and WebAssembly, and for
+//! `x86_64-unknown-none` with only `alloc`. There it reads no IGVM image and no folder.
 
+#![no_std]
 #![warn(missing_docs)]
+
+#[macro_use]
+extern crate alloc;
+#[cfg(not(target_os = "none"))]
+extern crate std;
 
 mod advisories;
 mod amd;
@@ -35,11 +44,14 @@ mod error;
 mod evidence;
 mod forms;
 mod hex;
+#[cfg(not(portable))]
 mod image;
 mod input;
 mod intel;
 mod kds;
+mod platform;
 mod policy;
+mod ra_tls;
 mod report;
 mod signature;
 mod template;
@@ -56,11 +68,14 @@ pub use enclave::{SigStruct, Stream};
 pub use error::Error;
 pub use evidence::{EnclaveClaims, is_evidence};
 pub use hex::{Hex, ReportData};
+#[cfg(not(portable))]
 pub use image::{IdBlock, Image, launch_digest};
 pub use input::MAX_INPUT_SIZE;
 #[cfg(feature = "fetch")]
 pub use kds::client::KeyServer;
+pub use platform::SystemTime;
 pub use policy::Policy;
+pub use ra_tls::TlsClaims;
 pub use report::{Cpu, SnpClaims};
 pub use time::parse_time;
 pub use verdict::{Check, Collateral, Outcome, Verdict, to_json};

@@ -1,13 +1,15 @@
 //! What a relying party trusts, and its TOML form.
 
-use std::fmt;
-use std::marker::PhantomData;
+use core::fmt;
+use core::marker::PhantomData;
 
 use serde::Deserialize;
 use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use crate::error::{Error, Result};
+use crate::platform::*;
+use crate::time::Day;
 use crate::{GuestPolicyFlag, Hex, MinTcb, PlatformFlag, Product, ReportData, SigningKey, input};
 
 pub(crate) const VERSION: i64 = 1;
@@ -80,6 +82,10 @@ pub struct Policy {
     pub allow_intel_quotes: bool,
     /// Refuses a chain for which there is no revocation list.
     pub require_crl: bool,
+    /// Certificates and lists are judged at this time if the clock shows an earlier one. A verifier
+    /// in an enclave needs it, since the host sets its clock.
+    #[serde(deserialize_with = "day")]
+    pub not_before: Option<SystemTime>,
 
     /// The enclave's hash.
     #[serde(deserialize_with = "choices")]
@@ -113,9 +119,8 @@ pub struct Policy {
 pub(crate) enum Subject {
     Report,
     Evidence,
-    /// Evidence from a TLS handshake, which makes it fresh without a nonce.
-    #[cfg(feature = "tls")]
-    Tls,
+    /// Evidence whose report data is not known yet, or is that of a TLS key.
+    Enclave,
     /// Evidence whose enclave and report data the caller checks, as Intel's interface has it.
     Monitor,
     /// A quote from an Intel machine, on the same terms.
@@ -137,6 +142,11 @@ impl Policy {
         rule(
             !(self.report_data.is_some() && self.any_report_data),
             "report-data and any-report-data contradict each other; keep one",
+        )?;
+        rule(
+            self.not_before.is_some() || !cfg!(any(target_os = "none", target_env = "sgx")),
+            "the host sets an enclave's clock, so the policy needs a date such as not-before = \
+             2027-01-02",
         )?;
         rule(
             self.min_tcb != Some(MinTcb::default()),
@@ -205,14 +215,18 @@ impl Policy {
     }
 }
 
-fn padded<'de, D: Deserializer<'de>>(source: D) -> std::result::Result<Option<Hex<32>>, D::Error> {
+fn day<'de, D: Deserializer<'de>>(source: D) -> core::result::Result<Option<SystemTime>, D::Error> {
+    Day::deserialize(source).map(|day| Some(day.0))
+}
+
+fn padded<'de, D: Deserializer<'de>>(source: D) -> core::result::Result<Option<Hex<32>>, D::Error> {
     Hex::padded(&String::deserialize(source)?).map(Some).map_err(de::Error::custom)
 }
 
 /// One string or a list. An empty list could mean "none" or "any", so it is an error.
 fn choices<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     source: D,
-) -> std::result::Result<Vec<T>, D::Error> {
+) -> core::result::Result<Vec<T>, D::Error> {
     struct Choices<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for Choices<T> {
@@ -222,11 +236,11 @@ fn choices<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
             f.write_str("a quoted value or a list of one or more")
         }
 
-        fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<Vec<T>, E> {
+        fn visit_str<E: de::Error>(self, text: &str) -> core::result::Result<Vec<T>, E> {
             T::deserialize(StrDeserializer::new(text)).map(|value| vec![value])
         }
 
-        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> std::result::Result<Vec<T>, A::Error> {
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> core::result::Result<Vec<T>, A::Error> {
             let values = Vec::deserialize(SeqAccessDeserializer::new(list))?;
             if values.is_empty() { Err(de::Error::invalid_length(0, &self)) } else { Ok(values) }
         }

@@ -1,17 +1,18 @@
 //! Reads an SNP attestation report.
 
-use std::fmt;
+use core::fmt;
 
-use aws_lc_rs::digest::SHA256;
-use nsgx_abi::snp::id_block::ALGORITHM_P384;
-use nsgx_abi::snp::number;
+use nsgx_abi::snp::id_block::{ALGORITHM_P384, PublicKey};
+use nsgx_abi::snp::number::{self, Number};
 pub(crate) use nsgx_abi::snp::report::SIZE;
 use nsgx_abi::snp::report::{self as abi, AUTHOR_KEY_ENABLED, CHIP_KEY_MASKED};
 use serde::Serialize;
+use sha2::{Sha256, Sha384};
 use zerocopy::IntoBytes;
 
 use crate::chain::leaf_product;
 use crate::error::{Error, Result};
+use crate::platform::*;
 use crate::x509::Certificate;
 use crate::{Check, GuestPolicyFlag, Hex, PlatformFlag, Product, SigningKey, Tcb, signature};
 
@@ -93,7 +94,7 @@ impl Report {
 
     /// Covers every byte, and equals no certificate's or list's.
     pub fn fingerprint(&self) -> Hex<32> {
-        Hex::digest(&SHA256, &[b"report", self.0.as_bytes()])
+        Hex::digest::<Sha256>(&[b"report", self.0.as_bytes()])
     }
 
     /// Whether the P-384 point `key` signed the report. Padding must be zero, so that no byte of
@@ -149,6 +150,11 @@ impl Report {
             migration_agent_report_id: Hex(report.migration_agent_report_id),
         }
     }
+}
+
+/// How a report names an ID key or an author key.
+pub(crate) fn key_digest(curve: u32, x: Number, y: Number) -> Hex<48> {
+    Hex::digest::<Sha384>(&[PublicKey { curve, x, y, reserved: [0; 880] }.as_bytes()])
 }
 
 pub(crate) fn is_zero(bytes: &[u8]) -> bool {

@@ -1,7 +1,8 @@
 //! Writes a starting policy.
 
-use std::fmt::Display;
+use core::fmt::Display;
 
+use crate::platform::*;
 use crate::policy::VERSION;
 use crate::{Claims, EnclaveClaims, GuestPolicyFlag, MinTcb, PlatformFlag};
 
@@ -35,7 +36,7 @@ impl Claims {
         if let Some(claims) = &self.enclave {
             enclave(claims, &mut lines);
         }
-        if self.tls_binding.is_none() {
+        if self.tls.is_none() {
             lines.push("\n# This fits one challenge; --report-data replaces it.".into());
             lines.push(format!("report-data = \"{}\"", self.report_data()));
         }
@@ -48,7 +49,7 @@ fn vm(claims: &Claims, lines: &mut Vec<String>) {
     lines.push("\n# The platform.".into());
     lines.extend(snp.product.map(|product| format!("product = [\"{product}\"]")));
     let all: Vec<_> = claims.tcbs().iter().map(|(_, tcb)| tcb.as_minimum()).collect();
-    let lowest = std::array::from_fn(|at| all.iter().filter_map(|tcb| tcb.values()[at]).min());
+    let lowest = core::array::from_fn(|at| all.iter().filter_map(|tcb| tcb.values()[at]).min());
     let parts: Vec<_> =
         MinTcb::of(lowest).named().map(|(name, value)| format!("{name} = {value}")).collect();
     lines.push(format!("min-tcb = {{ {} }}", parts.join(", ")));

@@ -1,11 +1,14 @@
 //! Times, as RFC 3339 writes them.
 
-use std::time::{Duration, SystemTime};
+use core::time::Duration;
 
+use serde::de::{self, Deserialize, Deserializer};
 use toml::value::{Datetime, Offset};
 use x509_cert::der::DateTime;
+use x509_cert::time::Time;
 
 use crate::error::{Result, escaped, unreadable};
+use crate::platform::*;
 
 /// Reads an RFC 3339 time. A date alone means its midnight in UTC.
 pub fn parse_time(text: &str) -> Result<SystemTime> {
@@ -29,9 +32,30 @@ pub fn parse_time(text: &str) -> Result<SystemTime> {
 }
 
 pub(crate) fn show(time: SystemTime) -> String {
-    DateTime::from_system_time(time).map_or("a time out of range".into(), |time| time.to_string())
+    let since = time.duration_since(SystemTime::UNIX_EPOCH).ok();
+    let time = since.and_then(|since| DateTime::from_unix_duration(since).ok());
+    time.map_or("a time out of range".into(), |time| time.to_string())
 }
 
 pub(crate) fn show_day(time: SystemTime) -> String {
     show(time).split('T').take(1).collect()
+}
+
+pub(crate) fn of_x509(time: Time) -> SystemTime {
+    SystemTime::UNIX_EPOCH + time.to_unix_duration()
+}
+
+/// A TOML date or time, quoted or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Day(pub SystemTime);
+
+impl<'de> Deserialize<'de> for Day {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> core::result::Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(source)? {
+            toml::Value::Datetime(date) => date.to_string(),
+            toml::Value::String(text) => text,
+            _ => return Err(de::Error::custom("wanted a date like 2027-01-02")),
+        };
+        parse_time(&text).map(Self).map_err(de::Error::custom)
+    }
 }

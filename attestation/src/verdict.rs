@@ -1,10 +1,10 @@
 //! What a verification found, check by check.
 
-use std::fmt;
-use std::time::SystemTime;
+use core::fmt;
 
 use serde::Serialize;
 
+use crate::platform::*;
 use crate::{Claims, Error, Hex};
 
 /// The version of what [`to_json`] writes.

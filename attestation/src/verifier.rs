@@ -1,9 +1,7 @@
 //! The verifier: what it has been given, and the two questions that it answers.
 
-use std::collections::HashSet;
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use alloc::collections::BTreeSet;
+use alloc::sync::Arc;
 
 use crate::advisories::Advisories;
 use crate::bundle::Bundle;
@@ -11,8 +9,9 @@ use crate::crl::Crl;
 use crate::endorse::endorse;
 use crate::error::{Error, Result, unreadable};
 use crate::evidence::Evidence;
-use crate::forms::{Content, folder};
+use crate::forms::Content;
 use crate::kds::{AMD_URL, Request};
+use crate::platform::*;
 use crate::policy::Subject;
 use crate::report::Report;
 use crate::x509::{Certificate, Signed};
@@ -31,7 +30,7 @@ const ATTESTATION: &str = "nsgx evidence or an SNP report";
 pub struct Verifier {
     pub(crate) certificates: Vec<Certificate>,
     /// Their fingerprints.
-    pub(crate) offered: HashSet<Option<Hex<32>>>,
+    pub(crate) offered: BTreeSet<Option<Hex<32>>>,
     /// Whether a file of certificates had none, as the host's often does.
     pub(crate) has_empty_file: bool,
     /// The relying party's own revocation lists.
@@ -45,7 +44,7 @@ pub struct Verifier {
     #[cfg(feature = "fetch")]
     key_server: Option<crate::KeyServer>,
     /// The fingerprint of what was signed, and the digest of the key that did.
-    good_signatures: Arc<Mutex<HashSet<[Hex<32>; 2]>>>,
+    good_signatures: Arc<Mutex<BTreeSet<[Hex<32>; 2]>>>,
 }
 
 impl Verifier {
@@ -67,8 +66,9 @@ impl Verifier {
 
     /// The same for each file of a folder that is named like a certificate or a list, as snpguest
     /// saves them.
-    pub fn add_certificate_folder(&mut self, path: &Path) -> Result<()> {
-        folder::read(path)?.into_iter().for_each(|bundle| self.offer(bundle));
+    #[cfg(not(portable))]
+    pub fn add_certificate_folder(&mut self, path: &std::path::Path) -> Result<()> {
+        crate::forms::folder::read(path)?.into_iter().for_each(|bundle| self.offer(bundle));
         Ok(())
     }
 
@@ -112,7 +112,8 @@ impl Verifier {
         self.offered_lists.extend(bundle.lists.into_iter().chain(bundle.hosts_lists));
     }
 
-    /// Judges certificates and revocation lists at `time`, and not by the clock.
+    /// Judges certificates and revocation lists at `time`, and not by the clock. A policy's
+    /// `not-before` still holds.
     pub fn set_time(&mut self, time: SystemTime) {
         self.time = Some(time);
     }
@@ -121,6 +122,12 @@ impl Verifier {
     #[cfg(feature = "fetch")]
     pub fn set_key_server(&mut self, server: crate::KeyServer) {
         self.key_server = Some(server);
+    }
+
+    /// Refuses now a policy that [`Self::verify`] would refuse even once it has report data.
+    pub fn check_policy(&self, policy: &Policy) -> Result<()> {
+        policy.validate(Subject::Enclave)?;
+        self.advisories.knows_what_is_accepted(policy)
     }
 
     /// Verifies nsgx evidence, or an RA-TLS certificate that carries some. `Ok` means trusted.
@@ -198,7 +205,7 @@ impl Verifier {
         policy: &Policy,
     ) -> Result<Verdict> {
         self.advisories.knows_what_is_accepted(policy)?;
-        let endorsement = endorse(self, report, carried, evidence)?;
+        let endorsement = endorse(self, report, carried, evidence, self.now(policy)?)?;
         let (mut checks, claims) = (endorsement.checks, endorsement.claims);
         appraise::require_crl(policy, &mut checks);
         let mut collateral = endorsement.collateral;
@@ -210,12 +217,13 @@ impl Verifier {
         checks.extend(appraise::vm(policy, &claims));
         checks.extend(evidence.into_iter().flat_map(Evidence::links));
         checks.extend(claims.enclave.iter().flat_map(|found| appraise::enclave(policy, found)));
-        checks.extend(appraise::report_data(policy, claims.report_data(), claims.tls_binding));
+        checks.extend(appraise::report_data(policy, claims.report_data(), claims.tls.as_ref()));
         Verdict { claims: Some(claims), collateral, ..Verdict::of(checks) }.conclude()
     }
 
-    pub(crate) fn now(&self) -> SystemTime {
-        self.time.unwrap_or_else(SystemTime::now)
+    fn now(&self, policy: &Policy) -> Result<SystemTime> {
+        let missing = || Error::Policy("there is no clock here; set the time".into());
+        self.time.or_else(clock).max(policy.not_before).ok_or_else(missing)
     }
 
     pub(crate) fn is_signed(&self, signed: &Signed, issuer: &Certificate) -> bool {
@@ -233,7 +241,7 @@ impl Verifier {
         is_good: impl FnOnce() -> bool,
     ) -> bool {
         let pair = [fingerprint, issuer.key_digest];
-        let known = || self.good_signatures.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || locked(&self.good_signatures);
         if known().contains(&pair) {
             return true;
         }

@@ -1,9 +1,8 @@
 //! Certificates, reduced to what a verifier asks of them.
 
-use std::sync::OnceLock;
-use std::time::SystemTime;
+use alloc::sync::Arc;
 
-use aws_lc_rs::digest::SHA256;
+use sha2::Sha256;
 use x509_cert::der::asn1::{Ia5StringRef, OctetStringRef, SequenceRef};
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier as Oid};
 use x509_cert::der::{self, Decode, Encode, Reader, SliceReader};
@@ -15,6 +14,7 @@ use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
 use crate::crl::Crl;
 use crate::error::{Result, escaped, unreadable};
+use crate::platform::*;
 use crate::{CertificateClaims, Hex, MinTcb, SigningKey, signature, time};
 
 const RSA_PSS: Oid = Oid::new_unwrap("1.2.840.113549.1.1.10");
@@ -57,7 +57,7 @@ impl Signed {
     ) -> der::Result<Self> {
         let contents = <&SequenceRef>::from_der(file)?.as_bytes();
         Ok(Self::File {
-            fingerprint: Hex::digest(&SHA256, &[file]),
+            fingerprint: Hex::digest::<Sha256>(&[file]),
             message: SliceReader::new(contents)?.tlv_bytes()?.to_vec(),
             algorithm: (inner == outer).then_some(inner.oid),
             signature: signature.as_bytes().unwrap_or_default().to_vec(),
@@ -93,7 +93,6 @@ pub(crate) struct Certificate {
     pub validity: (SystemTime, SystemTime),
     pub key: Vec<u8>,
     /// The DER SubjectPublicKeyInfo, and its SHA-256.
-    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     pub key_info: Vec<u8>,
     pub key_digest: Hex<32>,
     /// Whether it could be a VCEK's or a VLEK's.
@@ -102,7 +101,7 @@ pub(crate) struct Certificate {
     depth: Option<u8>,
     extensions: Vec<Extension>,
     /// The subject and the issuer as text. Writing a chain's costs half as much as a signature.
-    names: OnceLock<[String; 2]>,
+    names: Arc<OnceLock<[String; 2]>>,
 }
 
 impl Certificate {
@@ -123,17 +122,14 @@ impl Certificate {
                 subject: contents.subject().clone(),
                 issuer: contents.issuer().clone(),
                 serial: contents.serial_number().clone(),
-                validity: (
-                    validity.not_before.to_system_time(),
-                    validity.not_after.to_system_time(),
-                ),
+                validity: (time::of_x509(validity.not_before), time::of_x509(validity.not_after)),
                 key: key.subject_public_key.raw_bytes().into(),
-                key_digest: Hex::digest(&SHA256, &[&key_info]),
+                key_digest: Hex::digest::<Sha256>(&[&key_info]),
                 key_info,
                 is_leaf: depth.is_none() && is_p384(key),
                 depth,
                 extensions,
-                names: OnceLock::new(),
+                names: Arc::default(),
             })
         };
         read().map_err(|error: der::Error| {
@@ -154,7 +150,7 @@ impl Certificate {
         root: Option<&Self>,
     ) -> der::Result<Self> {
         let key_info = key.to_der()?;
-        let key_digest = Hex::digest(&SHA256, &[&key_info]);
+        let key_digest = Hex::digest::<Sha256>(&[&key_info]);
         Ok(Self {
             signed: Signed::Known { by: root.map_or(key_digest, |root| root.key_digest) },
             issuer: root.map_or(&subject, |root| &root.subject).clone(),
@@ -167,7 +163,7 @@ impl Certificate {
             is_leaf: false,
             depth: Some(root.is_none().into()),
             extensions: Vec::new(),
-            names: OnceLock::new(),
+            names: Arc::default(),
         })
     }
 
@@ -185,8 +181,7 @@ impl Certificate {
     }
 
     fn names(&self) -> &[String; 2] {
-        self.names
-            .get_or_init(|| [&self.subject, &self.issuer].map(|name| escaped(&name.to_string())))
+        once(&self.names, || [&self.subject, &self.issuer].map(|name| escaped(&name.to_string())))
     }
 
     /// Whether it may sign a certificate, with this many authorities below it.

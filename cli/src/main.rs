@@ -15,6 +15,8 @@ mod message;
 mod run;
 #[cfg(feature = "vm")]
 mod sdk;
+#[cfg(feature = "serve")]
+mod serve;
 #[cfg(feature = "vm")]
 mod state;
 
@@ -45,6 +47,12 @@ enum Command {
     VerifySnp(attest::verify::ReportArgs),
     /// Show what evidence, a report, an enclave or an image says, without judging it
     Inspect(attest::inspect::Args),
+    /// Turn enclaves' evidence into tokens that Vault and other secret stores accept
+    #[cfg(feature = "serve")]
+    Serve(serve::Args),
+    /// Make the file of keys for `nsgx serve`, or add the next key to it
+    #[cfg(feature = "serve")]
+    RotateKeys(serve::RotateArgs),
     /// Check what this machine can do, and name the cure for what it can't
     #[cfg(feature = "vm")]
     Doctor(doctor::Args),
@@ -70,6 +78,10 @@ fn main() -> ExitCode {
         Command::Verify(args) => attest::verify::evidence(&args),
         Command::VerifySnp(args) => attest::verify::report(&args),
         Command::Inspect(args) => attest::inspect::main(&args),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => serve::main(args),
+        #[cfg(feature = "serve")]
+        Command::RotateKeys(args) => serve::rotate(&args),
         #[cfg(feature = "vm")]
         Command::Doctor(args) => doctor::main(&args),
         #[cfg(feature = "vm")]

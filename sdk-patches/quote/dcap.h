@@ -1,4 +1,4 @@
-/* The numbers of Intel's DCAP interface that our two drop-in libraries use. */
+/* The numbers of Intel's DCAP interface that our drop-in libraries use. */
 #ifndef DCAP_H
 #define DCAP_H
 
@@ -14,6 +14,7 @@ typedef enum {
 	QL_UNSUPPORTED_LOADING_POLICY = 0xe00c,
 	QL_PLATFORM_LIB_UNAVAILABLE = 0xe00e,
 	QL_INVALID_REPORT = 0xe015,
+	QL_NO_QUOTE_COLLATERAL_DATA = 0xe01b,
 	QL_QUOTE_FORMAT_UNSUPPORTED = 0xe01d,
 	QL_QEIDENTITY_MISMATCH = 0xe026,
 	QL_TCB_OUT_OF_DATE = 0xe027,

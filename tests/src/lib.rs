@@ -12,7 +12,9 @@
 
 mod fresh;
 mod process;
+mod recorder;
 mod sandbox;
+pub mod vault;
 
 use std::fs::File;
 use std::io::Write;
@@ -24,6 +26,7 @@ use std::process::Command;
 pub use fresh::require_fresh;
 pub use nix::sys::signal::Signal;
 pub use process::{Output, Running};
+pub use recorder::Recorder;
 pub use sandbox::{Run, Sandbox, Shell};
 
 /// The checkout.
@@ -56,6 +59,21 @@ pub fn on_hardware() -> bool {
 #[track_caller]
 pub fn output(command: &mut Command) -> Output {
     Running::start(command).wait()
+}
+
+/// Runs a script on the host, in a folder. It stops at the first command that fails.
+#[track_caller]
+pub fn bash(folder: &Path, script: &str) -> Output {
+    output(Command::new("bash").current_dir(folder).args(["-ec", script]))
+}
+
+/// Starts `nsgx serve` on a port that it picks, and gives the URL of that.
+#[track_caller]
+pub fn start_service(command: &mut Command) -> (Running, String) {
+    let mut service = Running::start(command.args(["--listen", "127.0.0.1:0"]));
+    service.expect_stderr("listening on ");
+    let url = service.expect_stderr(" as ");
+    (service, url)
 }
 
 /// A path as an argument.

@@ -84,6 +84,36 @@ impl Sandbox {
         self.folder.path().join(name)
     }
 
+    /// The launch digest and the ID key digest of the VMs that have been started with a state folder.
+    #[track_caller]
+    pub fn monitor(&self, state: &Path) -> [String; 2] {
+        let image = self.path("measured.igvm");
+        let mut build = crate::nsgx();
+        crate::output(
+            build.args(["image", "--id-key"]).arg(state.join("id-key.pem")).arg("-o").arg(&image),
+        )
+        .success();
+        ["launch-digest", "id-key-digest"].map(|field| {
+            let measured =
+                crate::output(crate::nsgx().args(["measure", "--field", field]).arg(&image));
+            measured.success().trim().into()
+        })
+    }
+
+    /// Makes NAME.sgxs and NAME.sig in the working directory, of an example that takes its settings
+    /// from `configure.sh`. Gives the MRENCLAVE.
+    #[track_caller]
+    pub fn configure(&self, example: &str, name: &str, settings: &str) -> String {
+        fs::write(self.dir().join("settings"), settings).expect("it is writable");
+        let program = crate::built(&format!("examples/{example}.elf"));
+        let script = format!(
+            "source {:?}/scripts/enclave-env.sh; {0:?}/examples/secrets/configure.sh {program:?} settings {:?} {name}",
+            crate::root(),
+            crate::built("examples-build/signing-key.pem")
+        );
+        crate::bash(&self.dir(), &script).success().trim().into()
+    }
+
     /// `nsgx run` with these options. Unless they say otherwise it uses the emulator, this
     /// sandbox's folders and a timeout, and the guest can read what was built for the tests.
     pub fn run(&self, options: &[&str]) -> Run {

@@ -1,7 +1,7 @@
 //! SDKs that no registry has. Each test takes an installed copy from a variable, or is skipped:
 //!
-//! - `SGX_SDK`: Intel's SDK. `SGX_RUNTIME` is the folder of `libsgx_urts.so.2`, if that is not
-//!   where the loader looks.
+//! - `SGX_SDK`: Intel's SDK. `SGX_RUNTIME` is the folder of `libsgx_urts.so.2`,
+//!   `libsgx_epid.so.1` and `libsgx_quote_ex.so.1`, if that is not where the loader looks.
 //! - `GRAMINE`: the prefix of Gramine, such as `/usr`.
 //! - `OCCLUM`: the prefix of Occlum, such as `/opt/occlum`. `OCCLUM_HELLO` is a built instance with
 //!   its `hello_world`.
@@ -9,27 +9,25 @@
 use std::env::var;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use nsgx_tests::{Output, Sandbox, built, nsgx, output, root, skip, skip_test, text};
+use nsgx_tests::{Sandbox, bash, built, nsgx, output, root, skip, skip_test, text};
 
 /// Each sample, how to run it, and what it prints at its end.
-const SAMPLES: [(&str, &str, &str); 6] = [
+const SAMPLES: [(&str, &str, &str); 7] = [
     ("SampleEnclave", "./app", "SampleEnclave successfully returned"),
     ("SealUnseal", "./app", "Unseal succeeded"),
     ("LocalAttestation", "cd bin && ./app", "Succeed to close Session"),
     ("Switchless", "./app", "**switchless** ECall"),
     ("Cxx11SGXDemo", "./app", "Cxx11DemoEnclave successfully returned"),
     ("SampleAEXNotify", "./app", "SampleAEXNotify successfully returned"),
+    // Its second round is with EPID, which fails as on an Intel machine that has only DCAP.
+    ("RemoteAttestation", "./app || true", "Remote attestation success!"),
 ];
 /// Two samples are benchmarks that run for minutes. This changes only their applications' counts.
 const SHORTEN: &str = "sed -i 's/REPEATS 500000/REPEATS 2000/' Switchless/App/App.cpp
     sed -i 's/(t2 - t1) < 60/(t2 - t1) < 2/' SampleAEXNotify/App/App.cpp";
-const FEATURES: &str = "exception_handlers cpp_exceptions threads edmm protected_files aes_ni";
-
-fn bash(folder: &Path, script: &str) -> Output {
-    output(Command::new("bash").current_dir(folder).args(["-ec", script]))
-}
+const FEATURES: &str =
+    "exception_handlers cpp_exceptions threads edmm protected_files verifier aes_ni";
 
 /// Verifies a quote from this sandbox's emulated chip, for an enclave's file and this report data.
 #[track_caller]
@@ -65,7 +63,7 @@ fn intels_sdk_runs_stock_and_patched() {
             for sample in {samples}; do cp -r \"$SGX_SDK/SampleCode/$sample\" .; done
             {SHORTEN}
             cp -r '{checkout}/examples/c-identity' '{checkout}/tests/sdk/intel' .
-            ls | xargs -P2 -n1 make {options} -sC
+            ls | xargs -P2 -n1 make {options} CHECKOUT='{checkout}' -sC
             cd ..; mv build {kind}"
         );
         bash(&folder, &script).success();

@@ -5,11 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nsgx_tests::{Output, Sandbox, built, nsgx, output, root, skip, text};
-
-fn bash(folder: &Path, script: &str) -> Output {
-    output(Command::new("bash").current_dir(folder).args(["-ec", script]))
-}
+use nsgx_tests::{Output, Sandbox, bash, built, nsgx, output, root, skip, text};
 
 /// Makes `sdk` and its runtime, `runtime`.
 fn make_up_sdk(folder: &Path, version: &str) {
@@ -250,6 +246,10 @@ fn cargo_run_shows_threads_tcp_and_a_backtrace() {
 fn cargo_test_passes_in_an_enclave() {
     let result = cargo(&Sandbox::new(), &["test"]);
     assert!(result.success().contains("test result: ok. 2 passed"), "{result}");
+    assert!(
+        result.stdout.contains("aesm_client_gets_a_quote_and_a_report_of_it ... ok"),
+        "{result}"
+    );
 }
 
 #[test]

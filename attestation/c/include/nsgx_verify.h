@@ -3,6 +3,10 @@
  *
  * Set a verifier up on one thread; after that, any number of threads may verify with it at once.
  * Files are passed as their contents, which are copied. Nothing here uses the network.
+ *
+ * In an enclave of Intel's SDK, link with -lnsgx_tverify instead. That has no clock, and its policy
+ * needs not-before. It lacks nsgx_add_certificate_folder and nsgx_verdict, and the text of nsgx_error
+ * has at most 511 bytes and lasts at most until the ECALL ends.
  */
 #ifndef NSGX_VERIFY_H
 #define NSGX_VERIFY_H
@@ -47,7 +51,10 @@ nsgx_status nsgx_add_trust_root(nsgx_verifier *verifier, const void *file, size_
 nsgx_status nsgx_add_advisories(nsgx_verifier *verifier, const void *file, size_t size);
 /* As --certs with a folder. */
 nsgx_status nsgx_add_certificate_folder(nsgx_verifier *verifier, const char *path);
-/* As --at: judges certificates at this many seconds after 1970, and not by the clock. */
+/*
+ * As --at: judges certificates at this many seconds after 1970, and not by the clock. If the policy's
+ * not-before is later, that holds.
+ */
 nsgx_status nsgx_set_time(nsgx_verifier *verifier, int64_t seconds);
 
 /*

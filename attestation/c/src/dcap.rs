@@ -1,12 +1,14 @@
 //! What `libsgx_dcap_quoteverify.so.1` needs of a verdict, in Intel's terms. These functions are
 //! declared in `sdk-patches/quote/verify.h`, and are no interface for others.
 
+use std::string::String;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nsgx_attestation::{Document, Error, Outcome, PlatformFlag, Verdict};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-use crate::{LAST, Status, Verifier, bytes, given, status};
+use crate::last::LAST;
+use crate::{Status, Verifier, bytes, given, status};
 
 /// Version 3.3, with the major number in the low half.
 const VERSION: u32 = 3 << 16 | 3;

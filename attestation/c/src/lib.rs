@@ -3,20 +3,34 @@
 //! # Safety
 //! In every function a pointer must be null or valid for its size, and a verifier must come from
 //! `nsgx_verifier_new` and not be in use while it is changed.
+#![no_std]
 #![allow(unsafe_code, reason = "a C interface")]
 #![allow(clippy::missing_safety_doc, reason = "the crate's one contract is stated above")]
 
+extern crate alloc;
+#[cfg(not(target_os = "none"))]
+extern crate std;
+
+#[cfg(unix)]
 mod dcap;
+#[cfg(target_os = "none")]
+mod enclave;
+#[cfg(not(target_os = "none"))]
+mod last;
+#[cfg(target_family = "wasm")]
+mod wasm;
 
-use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char};
-use std::os::unix::ffi::OsStrExt;
-use std::sync::LazyLock;
-use std::time::{Duration, UNIX_EPOCH};
+use alloc::boxed::Box;
+use alloc::format;
+use core::time::Duration;
 
-use nsgx_attestation::{Error, Policy, ReportData, Verdict, is_evidence, to_json};
+#[cfg(target_os = "none")]
+use enclave::{blank_verifier, keep_error, keep_verdict};
+#[cfg(not(target_os = "none"))]
+use last::{blank_verifier, keep_error, keep_verdict};
+use nsgx_attestation::{Error, Policy, ReportData, SystemTime, Verdict, is_evidence};
 
-type Result<T> = std::result::Result<T, Error>;
+type Result<T> = core::result::Result<T, Error>;
 
 #[repr(C)]
 pub enum Status {
@@ -62,23 +76,6 @@ impl Verifier {
     }
 }
 
-/// What a thread's calls have left to be asked for.
-#[derive(Default)]
-struct Last {
-    error: CString,
-    verdict: Option<Result<Verdict>>,
-    json: CString,
-}
-
-thread_local! {
-    static LAST: RefCell<Last> = RefCell::default();
-}
-
-/// A thread that is ending has nowhere to keep anything.
-fn keep(change: impl FnOnce(&mut Last)) {
-    let _ = LAST.try_with(|last| change(&mut last.borrow_mut()));
-}
-
 /// Runs a verification, keeps its verdict, and describes a trusted enclave.
 unsafe fn judge(enclave: *mut Enclave, verify: impl FnOnce() -> Result<Verdict>) -> Status {
     let result = verify();
@@ -87,13 +84,13 @@ unsafe fn judge(enclave: *mut Enclave, verify: impl FnOnce() -> Result<Verdict>)
         unsafe { describe(result.as_ref().map_err(Error::clone)?, enclave) };
         Ok(())
     });
-    keep(|last| last.verdict = Some(result));
+    keep_verdict(result);
     status
 }
 
 fn status(work: impl FnOnce() -> Result<()>) -> Status {
     let Err(error) = work() else { return Status::Ok };
-    keep(|last| last.error = CString::new(error.to_string()).unwrap_or_default());
+    keep_error(&error);
     match error {
         Error::Input(_) => Status::Unreadable,
         Error::Policy(_) => Status::BadPolicy,
@@ -108,7 +105,7 @@ fn given<T>(pointer: Option<T>) -> Result<T> {
 
 unsafe fn bytes<'a>(data: *const u8, size: usize) -> Result<&'a [u8]> {
     // SAFETY: the crate's contract.
-    given((!data.is_null()).then(|| unsafe { std::slice::from_raw_parts(data, size) }))
+    given((!data.is_null()).then(|| unsafe { core::slice::from_raw_parts(data, size) }))
 }
 
 unsafe fn describe(verdict: &Verdict, to: *mut Enclave) {
@@ -133,9 +130,7 @@ unsafe fn describe(verdict: &Verdict, to: *mut Enclave) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nsgx_verifier_new() -> Box<Verifier> {
-    // Clones share the signatures that they have checked, and the DCAP library makes one a call.
-    static BLANK: LazyLock<nsgx_attestation::Verifier> = LazyLock::new(Default::default);
-    Box::new(Verifier { inner: BLANK.clone(), policy: None })
+    Box::new(Verifier { inner: blank_verifier(), policy: None })
 }
 
 #[unsafe(no_mangle)]
@@ -174,15 +169,19 @@ adder!(nsgx_add_crl, add_crl);
 adder!(nsgx_add_trust_root, add_trust_root);
 adder!(nsgx_add_advisories, add_advisories);
 
+#[cfg(unix)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nsgx_add_certificate_folder(
     verifier: Option<&mut Verifier>,
-    path: *const c_char,
+    path: *const core::ffi::c_char,
 ) -> Status {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+
     status(|| {
         // SAFETY: the crate's contract.
         let path = given((!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }))?;
-        let path = std::ffi::OsStr::from_bytes(path.to_bytes());
+        let path = OsStr::from_bytes(path.to_bytes());
         given(verifier)?.inner.add_certificate_folder(path.as_ref())
     })
 }
@@ -194,7 +193,9 @@ pub extern "C" fn nsgx_set_time(verifier: Option<&mut Verifier>, seconds: i64) -
         if !(0..=END_OF_9999).contains(&seconds) {
             return Err(Error::Input(format!("found the time {seconds}, wanted 1970 to 9999")));
         }
-        given(verifier)?.inner.set_time(UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs()));
+        given(verifier)?
+            .inner
+            .set_time(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs()));
         Ok(())
     })
 }
@@ -228,7 +229,7 @@ pub unsafe extern "C" fn nsgx_verify_snp(
 ) -> Status {
     // SAFETY: the crate's contract.
     unsafe {
-        judge(std::ptr::null_mut(), || {
+        judge(core::ptr::null_mut(), || {
             let verifier = given(verifier)?;
             let policy = verifier.policy_with(report_data, report_data_size)?;
             verifier.inner.verify_snp(bytes(report, size)?, &policy)
@@ -256,23 +257,4 @@ pub unsafe extern "C" fn nsgx_verify_monitor(
 pub unsafe extern "C" fn nsgx_is_evidence(quote: *const u8, size: usize) -> bool {
     // SAFETY: the crate's contract.
     unsafe { bytes(quote, size) }.is_ok_and(is_evidence)
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn nsgx_error() -> *const c_char {
-    LAST.try_with(|last| last.borrow().error.as_ptr()).unwrap_or(c"".as_ptr())
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn nsgx_verdict() -> *const c_char {
-    let json = |last: &RefCell<Last>| {
-        let mut last = last.borrow_mut();
-        let json = last.verdict.as_ref().map(to_json).unwrap_or_default();
-        // The same text keeps its address, as the header promises.
-        if last.json.as_bytes() != json.as_bytes() {
-            last.json = CString::new(json).unwrap_or_default();
-        }
-        last.json.as_ptr()
-    };
-    LAST.try_with(json).unwrap_or(c"".as_ptr())
 }

@@ -2,14 +2,15 @@
 
 mod table;
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, SystemTime};
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use core::time::Duration;
 
 use table::{Advisory, CpuId, Fix, Name, Table};
 
 use crate::authorities::product_of_root;
 use crate::error::{Error, Result, escaped};
+use crate::platform::*;
 use crate::{Check, Claims, Cpu, Outcome, PlatformFlag, Policy, Product, SnpClaims, time};
 
 /// The name under which a processor that no table has is refused, and can be accepted.
@@ -65,7 +66,7 @@ impl Advisories {
 
     /// The entries of each advisory, in the order of their first.
     fn grouped(&self) -> Vec<Vec<&Advisory>> {
-        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), BTreeMap::new());
         for entry in self.entries() {
             let place = *places.entry(entry.name.0.to_ascii_lowercase()).or_insert(groups.len());
             groups.resize_with(groups.len().max(place + 1), Vec::new);
@@ -96,7 +97,8 @@ impl Advisories {
     /// `claims` are those of a verdict, with their chain.
     pub fn judge(&self, claims: &Claims, policy: &Policy) -> Findings {
         let table = format!("the table of {}", self.date());
-        let before = |entry: &Advisory| entry.published.0 - DAY;
+        let before =
+            |entry: &Advisory| entry.published.0.checked_sub(DAY).unwrap_or(SystemTime::UNIX_EPOCH);
         let never_clear = self.entries().map(before).fold(self.newest(), SystemTime::min);
         let applies = claims.certificates.last().is_some_and(|root| {
             product_of_root(root.key_sha256).is_some()

@@ -1,13 +1,14 @@
 //! The file that lists advisories. `docs/advisories.md` specifies it.
 
-use std::collections::BTreeMap;
-use std::time::SystemTime;
+use alloc::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer};
+use serde::de;
 
 use crate::error::{Result, escaped, unreadable};
-use crate::{Cpu, Hex, MinTcb, PlatformFlag, Product, input, parse_time};
+use crate::platform::*;
+use crate::time::Day;
+use crate::{Cpu, Hex, MinTcb, PlatformFlag, Product, input};
 
 const VERSION: i64 = 1;
 /// Each is judged against every fix.
@@ -63,7 +64,7 @@ impl Fix {
     }
 
     /// A slip must not leave an entry that seems to check something and does not.
-    fn validate(&self, is_cpu: impl Fn(&Name) -> bool) -> std::result::Result<(), String> {
+    fn validate(&self, is_cpu: impl Fn(&Name) -> bool) -> core::result::Result<(), String> {
         let has_level = self.parts().next().is_some() || !self.unknown.is_empty();
         if let Some(Name(name)) = self.cpus.iter().find(|name| !is_cpu(name)) {
             Err(format!("the CPU {name} is in no [cpu] table"))
@@ -111,7 +112,7 @@ pub(super) struct Name(pub String);
 impl TryFrom<String> for Name {
     type Error = String;
 
-    fn try_from(name: String) -> std::result::Result<Self, String> {
+    fn try_from(name: String) -> core::result::Result<Self, String> {
         let is_word = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         if is_word && name.len() <= 40 {
@@ -130,7 +131,7 @@ pub(super) struct CpuId(pub Cpu, pub Product);
 impl TryFrom<String> for CpuId {
     type Error = &'static str;
 
-    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+    fn try_from(text: String) -> core::result::Result<Self, Self::Error> {
         let numbers: Option<Vec<_>> =
             text.split('/').map(|part| u8::from_str_radix(part, 16).ok()).collect();
         let known = numbers.and_then(|numbers| {
@@ -140,20 +141,5 @@ impl TryFrom<String> for CpuId {
         known.ok_or(
             "wanted the family, model and stepping of a Milan, Genoa or Turin in hex, like 19/a0/2",
         )
-    }
-}
-
-/// A TOML date, quoted or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Day(pub SystemTime);
-
-impl<'de> Deserialize<'de> for Day {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> std::result::Result<Self, D::Error> {
-        let text = match toml::Value::deserialize(source)? {
-            toml::Value::Datetime(date) => date.to_string(),
-            toml::Value::String(text) => text,
-            _ => return Err(de::Error::custom("wanted a date like 2027-01-02")),
-        };
-        parse_time(&text).map(Self).map_err(de::Error::custom)
     }
 }

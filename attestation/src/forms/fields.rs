@@ -3,8 +3,8 @@
 //! The signature is then checked over the bytes that result, and the claims are read from those. So
 //! a field that was changed or lost on the way refuses the report, and can't be trusted by mistake.
 
-use std::collections::HashMap;
-use std::mem::offset_of;
+use alloc::collections::BTreeMap;
+use core::mem::offset_of;
 
 use nsgx_abi::snp::number::Number;
 use nsgx_abi::snp::report::{Report as Raw, Signature};
@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::error::{Result, escaped, unreadable};
 use crate::input;
+use crate::platform::*;
 use crate::report::{Report, SIZE};
 
 macro_rules! at {
@@ -77,7 +78,7 @@ pub(super) fn is_report(members: &Map<String, Value>) -> bool {
 /// A field that is absent is zero, as in protobuf.
 pub(super) fn report(members: &Map<String, Value>) -> Result<Report> {
     // By its plain name, each value with the name that the file gives it.
-    let mut values = HashMap::new();
+    let mut values = BTreeMap::new();
     for (name, value) in members {
         let parts = match value {
             // No field has a long name, and each part would copy it.

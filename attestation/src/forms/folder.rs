@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::MAX_INPUT_SIZE;
 use crate::bundle::Bundle;
 use crate::error::{Result, escaped, unreadable};
+use crate::platform::*;
 
 const ENDINGS: [&str; 7] = [".pem", ".der", ".crt", ".cer", ".cert", ".crl", "auxblob"];
 

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::{Content, PEM, fields};
 use crate::bundle::Bundle;
 use crate::error::{Error, Result, escaped, unreadable};
+use crate::platform::*;
 
 /// The members that hold a file of their own, as [`fields::plain`] spells them.
 const FILES: [&str; 14] = [

@@ -4,6 +4,7 @@
 //! ever taken for the file's form. Anything else is text.
 
 mod fields;
+#[cfg(not(portable))]
 pub(crate) mod folder;
 mod json;
 mod protobuf;
@@ -15,8 +16,9 @@ use x509_cert::spki::SubjectPublicKeyInfoOwned;
 use crate::bundle::Bundle;
 use crate::error::{Error, Result, escaped, unreadable};
 use crate::evidence::Evidence;
+use crate::platform::*;
 use crate::report::{self, Report};
-use crate::{Document, input, is_evidence};
+use crate::{Document, input, is_evidence, ra_tls};
 
 /// How many encodings and wrappers may lie around one another.
 const LAYERS: u8 = 6;
@@ -43,7 +45,7 @@ impl Content {
     /// The evidence that an RA-TLS certificate carries, in the place of that certificate.
     pub fn or_its_evidence(self) -> Result<Self> {
         let Self::Bundle(bundle) = &self else { return Ok(self) };
-        let evidence = bundle.certificates.first().map(Evidence::in_certificate).transpose()?;
+        let evidence = bundle.certificates.first().map(ra_tls::evidence).transpose()?;
         Ok(evidence.flatten().map_or(self, |evidence| Self::Evidence(evidence.into())))
     }
 

@@ -1,13 +1,14 @@
 //! go-sev-guest's `Attestation` and `Report` messages. They have the names of its JSON form, and
 //! are read as that.
 
-use std::collections::BTreeMap;
+use alloc::collections::BTreeMap;
 
 use prost::Message;
 use serde::Serialize;
 
 use super::{Content, json};
 use crate::error::{Result, unreadable};
+use crate::platform::*;
 
 /// `None` if `bytes` does not start as they do: with the report, and that with its version.
 pub(super) fn read(bytes: &[u8], layers: u8) -> Result<Option<Content>> {

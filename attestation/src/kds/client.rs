@@ -3,17 +3,18 @@
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::digest::SHA256;
+use sha2::Sha256;
 use ureq::http::Uri;
 use ureq::tls::TlsConfig;
 
 use super::{AMD_URL, Request};
 use crate::bundle::Bundle;
 use crate::error::{Error, Result, escaped, unreadable};
+use crate::platform::*;
 use crate::{Hex, MAX_INPUT_SIZE};
 
 /// How long a cached revocation list serves before the server is asked for a newer one.
@@ -30,6 +31,8 @@ pub struct KeyServer {
     cache: Option<PathBuf>,
     timeout: Duration,
     last_failure: Arc<Mutex<Option<Instant>>>,
+    most_downloads: usize,
+    downloads: Arc<AtomicUsize>,
 }
 
 impl KeyServer {
@@ -64,6 +67,8 @@ impl KeyServer {
             cache: None,
             timeout: Duration::from_secs(30),
             last_failure: Arc::default(),
+            most_downloads: usize::MAX,
+            downloads: Arc::default(),
         })
     }
 
@@ -73,10 +78,24 @@ impl KeyServer {
         Self { cache: Some(folder.into()), ..self }
     }
 
+    /// The cache of the `nsgx` command, `$XDG_CACHE_HOME/nsgx/kds`.
+    pub fn default_cache() -> Option<PathBuf> {
+        let base =
+            std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|at| at.is_absolute());
+        Some(base.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("nsgx/kds"))
+    }
+
     /// Gives up on a file after this long, pauses between tries included. The default is 30 s.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Gives up at once on a file while this many others are being fetched. Anybody can make up a
+    /// report of a new chip, and so keep a service's thread waiting.
+    #[must_use]
+    pub fn with_most_downloads(self, most_downloads: usize) -> Self {
+        Self { most_downloads, ..self }
     }
 
     /// `None` if the server has no such file. Only what is `good` enters or leaves the cache, so a
@@ -100,8 +119,12 @@ impl KeyServer {
         // A server that is down may still answer, with a page of excuses.
         let read =
             |body: Vec<u8>| Ok((Bundle::read(&body).map_err(|error| error.to_string())?, body));
-        let answer =
-            self.download(&url, copy.is_none()).and_then(|body| body.map(read).transpose());
+        let answer = match self.downloads.fetch_add(1, Ordering::Relaxed) < self.most_downloads {
+            true => self.download(&url, copy.is_none()),
+            false => Err(format!("{} other files are being fetched", self.most_downloads)),
+        };
+        self.downloads.fetch_sub(1, Ordering::Relaxed);
+        let answer = answer.and_then(|body| body.map(read).transpose());
         let (bundle, body) = match (answer, copy) {
             (Ok(Some(answer)), _) => answer,
             (Ok(None), _) => return Ok(None),
@@ -119,19 +142,23 @@ impl KeyServer {
     }
 
     pub(crate) fn cache_path(&self, request: &Request) -> Option<PathBuf> {
-        let name = Hex::<32>::digest(&SHA256, &[self.url.as_bytes(), request.path.as_bytes()]);
+        let name = Hex::<32>::digest::<Sha256>(&[self.url.as_bytes(), request.path.as_bytes()]);
         Some(self.cache.as_ref()?.join("v1").join(name.to_string()))
     }
 
     fn last_failure(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.last_failure)
     }
 
     fn is_down(&self) -> bool {
         self.last_failure().is_some_and(|failure| failure.elapsed() < DOWN_TIME)
     }
 
-    fn download(&self, url: &str, may_retry: bool) -> std::result::Result<Option<Vec<u8>>, String> {
+    fn download(
+        &self,
+        url: &str,
+        may_retry: bool,
+    ) -> core::result::Result<Option<Vec<u8>>, String> {
         let start = Instant::now();
         let left = || self.timeout.saturating_sub(start.elapsed());
         let describe = |error: ureq::Error| match error {

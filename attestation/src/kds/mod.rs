@@ -3,6 +3,7 @@
 #[cfg(feature = "fetch")]
 pub(crate) mod client;
 
+use crate::platform::*;
 use crate::{Hex, Product, SigningKey, Tcb, hex};
 
 pub(crate) const AMD_URL: &str = "https://kdsintf.amd.com";

@@ -7,7 +7,7 @@ use nsgx_abi::snp::report::{Report, SIGNED_SIZE};
 use nsgx_attestation::{Policy, Verifier, parse_time};
 use ring::digest::{SHA256, SHA512, digest};
 use ring::rand::SystemRandom;
-use ring::signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, KeyPair};
+use ring::signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, KeyPair, RsaKeyPair};
 use x509_cert::Certificate;
 use x509_cert::der::asn1::{Any, BitString, Ia5String, ObjectIdentifier, OctetString, UtcTime};
 use x509_cert::der::{Decode, Encode, Tag, TagNumber};
@@ -50,15 +50,11 @@ fn time(text: &str) -> Vec<u8> {
     der(UtcTime::from_system_time(parse_time(text).unwrap()).unwrap())
 }
 
-fn ecdsa_sha384() -> Vec<u8> {
-    sequence(&[der(oid("1.2.840.10045.4.3.3"))])
-}
-
-/// A new P-384 key.
+/// A new P-384 key, or an authority's RSA key.
 #[derive(Clone)]
 pub struct Key {
     pub pkcs8: Vec<u8>,
-    /// 4, X and Y.
+    /// 4, X and Y; or the modulus and the exponent in DER.
     pub point: Vec<u8>,
 }
 
@@ -71,13 +67,33 @@ impl Key {
         key
     }
 
+    /// Of the size that AMD's authorities have.
+    pub fn rsa() -> Self {
+        let script = "openssl genrsa 4096 | openssl pkcs8 -topk8 -nocrypt -outform DER";
+        let pkcs8 = std::process::Command::new("sh").args(["-c", script]).output().unwrap().stdout;
+        Self { point: RsaKeyPair::from_pkcs8(&pkcs8).unwrap().public().as_ref().into(), pkcs8 }
+    }
+
+    fn is_rsa(&self) -> bool {
+        self.point[0] != 4
+    }
+
+    /// That of its signatures.
+    fn algorithm(&self) -> Vec<u8> {
+        let id = if self.is_rsa() { "1.2.840.113549.1.1.10" } else { "1.2.840.10045.4.3.3" };
+        sequence(&[der(oid(id))])
+    }
+
     fn pair(&self, algorithm: &'static EcdsaSigningAlgorithm) -> EcdsaKeyPair {
         EcdsaKeyPair::from_pkcs8(algorithm, &self.pkcs8, &SystemRandom::new()).unwrap()
     }
 
     /// Its SubjectPublicKeyInfo.
     pub fn info(&self) -> Vec<u8> {
-        let algorithm = sequence(&[der(oid("1.2.840.10045.2.1")), der(oid("1.3.132.0.34"))]);
+        let algorithm = sequence(&match self.is_rsa() {
+            true => [der(oid("1.2.840.113549.1.1.1")), der(())],
+            false => [der(oid("1.2.840.10045.2.1")), der(oid("1.3.132.0.34"))],
+        });
         sequence(&[algorithm, der(BitString::from_bytes(&self.point).unwrap())])
     }
 
@@ -89,10 +105,15 @@ impl Key {
 
     /// Makes a certificate or a list of its signed part.
     fn wrap(&self, contents: Vec<u8>) -> Vec<u8> {
-        let pair = self.pair(&signature::ECDSA_P384_SHA384_ASN1_SIGNING);
-        let signature = pair.sign(&SystemRandom::new(), &contents).unwrap();
-        let signature = der(BitString::from_bytes(signature.as_ref()).unwrap());
-        sequence(&[contents, ecdsa_sha384(), signature])
+        let (random, mut signature) = (SystemRandom::new(), vec![0; 512]);
+        if self.is_rsa() {
+            let pair = RsaKeyPair::from_pkcs8(&self.pkcs8).unwrap();
+            pair.sign(&signature::RSA_PSS_SHA384, &random, &contents, &mut signature).unwrap();
+        } else {
+            let pair = self.pair(&signature::ECDSA_P384_SHA384_ASN1_SIGNING);
+            signature = pair.sign(&random, &contents).unwrap().as_ref().into();
+        }
+        sequence(&[contents, self.algorithm(), der(BitString::from_bytes(&signature).unwrap())])
     }
 }
 
@@ -143,7 +164,7 @@ impl Draft {
         let mut fields = vec![
             explicit(0, der(2_u8)),
             der(self.serial),
-            ecdsa_sha384(),
+            issuer.algorithm(),
             der(self.issuer.clone()),
             sequence(&self.validity.map(time)),
             der(self.subject.clone()),
@@ -162,7 +183,8 @@ impl Draft {
 
     pub fn list_from(&self, start: &str, revoked: &[u8], until: Option<&str>) -> Vec<u8> {
         let start = time(start);
-        let mut fields = vec![der(1_u8), ecdsa_sha384(), der(self.subject.clone()), start.clone()];
+        let mut fields =
+            vec![der(1_u8), self.key.algorithm(), der(self.subject.clone()), start.clone()];
         fields.extend(until.map(time));
         let entries: Vec<_> =
             revoked.iter().map(|&serial| sequence(&[der(serial), start.clone()])).collect();

@@ -3,6 +3,7 @@
 #![expect(clippy::new_without_default, reason = "each makes new keys")]
 
 pub mod forge;
+pub mod ra_tls;
 pub mod real;
 pub mod servers;
 

@@ -205,3 +205,15 @@ fn a_time_needs_its_zone() {
     assert_error!(parse_time("01/02/2026"), Input, "not RFC 3339");
     assert_error!(parse_time("2026-02-30"), Input, "not RFC 3339");
 }
+
+#[test]
+fn the_time_is_the_later_of_the_clock_and_the_policys_date() {
+    let lapsed = Machine::new().with(|m| m.leaf.validity = ["2020-01-01", "2026-09-01"]);
+    lapsed.judge_evidence("not-before = 2026-09-01").unwrap();
+    for date in ["2026-09-02", "'2026-09-02'", "2026-09-01T00:00:01Z"] {
+        let judged = lapsed.judge_evidence(&format!("not-before = {date}"));
+        assert_eq!(failed(judged), ["certificate-validity"]);
+    }
+    let new = Machine::new().with(|m| m.leaf.validity = ["2026-07-01", "2049-01-01"]);
+    new.judge_evidence("not-before = 2020-01-01").unwrap();
+}

@@ -12,12 +12,15 @@ use crate::support::forge::{Draft, Key, Machine, identity};
 use crate::support::servers::{any_client, credentials, server_builder, tls_server};
 use crate::support::{assert_error, policy};
 
-fn verifier(machine: &Machine) -> Arc<EnclaveVerifier> {
+pub fn verifier(machine: &Machine) -> Arc<EnclaveVerifier> {
     EnclaveVerifier::new(machine.trusting_verifier().into(), policy(&identity())).unwrap()
 }
 
 /// Sends a secret. Returns the client's result, and what the server got.
-fn exchange(client: ClientConfig, server: ServerConfig) -> (io::Result<()>, io::Result<Vec<u8>>) {
+pub fn exchange(
+    client: ClientConfig,
+    server: ServerConfig,
+) -> (io::Result<()>, io::Result<Vec<u8>>) {
     let (address, server) = tls_server(server);
     let connection = ClientConnection::new(client.into(), address.ip().into()).unwrap();
     let mut stream = StreamOwned::new(connection, TcpStream::connect(address).unwrap());

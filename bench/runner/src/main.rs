@@ -28,7 +28,7 @@ const REPORTS: &str = "../shared/snp-reports";
 #[derive(Parser)]
 #[command(name = "scripts/bench.sh", about)]
 struct Args {
-    /// Only these: a suite, a run of a suite's runs.toml, SUITE.RUN, `crypto`, `verifier`, `io` or `boot`
+    /// Only these: a suite, a run of a suite's runs.toml, SUITE.RUN, `crypto`, `verifier`, `serve`, `io` or `boot`
     #[arg(value_name = "RUN")]
     names: Vec<String>,
     /// A smoke test with small counts, whose figures mean little

@@ -52,6 +52,7 @@ pub enum Job {
     Guest { suite: &'static str, run: Run },
     Crypto,
     Verifier,
+    Serve,
     Boot,
     Io,
 }
@@ -99,6 +100,7 @@ impl Job {
             Self::Guest { suite, run } => format!("{suite}.{}", run.name),
             Self::Crypto => "crypto".into(),
             Self::Verifier => "verifier".into(),
+            Self::Serve => "serve".into(),
             Self::Io => "io".into(),
             Self::Boot => "boot".into(),
         }
@@ -124,7 +126,7 @@ pub fn load(platform: Platform) -> Result<Vec<Job>> {
         let read = || parse(suite, &std::fs::read_to_string(&path)?);
         jobs.extend(read().with_context(|| format!("cannot read {path}"))?);
     }
-    jobs.extend([Job::Crypto, Job::Verifier]);
+    jobs.extend([Job::Crypto, Job::Verifier, Job::Serve]);
     if platform == Platform::Emulator {
         jobs.push(Job::Boot);
         jobs.extend(io::stock_virtiofsd().map(|_| Job::Io));

@@ -78,6 +78,11 @@ fn one(job: &Job, args: &Args) -> Result<String> {
         Job::Verifier => {
             output(Command::new("bench/verifier/run.sh").args(args.quick.then_some("--quick")))
         }
+        Job::Serve => {
+            let mut command = Command::new("cargo");
+            command.args(["run", "-q", "--locked", "--bin", "bench-serve", "--"]);
+            output(command.args(args.quick.then_some("--quick")))
+        }
         Job::Io => io::compare(&args.qemu, args.quick),
         Job::Boot => boot::compare(&args.qemu, if args.quick { 1 } else { 3 }),
     }

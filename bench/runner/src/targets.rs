@@ -14,7 +14,7 @@ enum Bound {
     AtLeast(f64),
 }
 
-const TARGETS: [(&str, Bound); 33] = [
+const TARGETS: [(&str, Bound); 36] = [
     ("call.fast.round_trips", One),
     ("call.trap.round_trips", One),
     ("call.fast.other_exits", AtMost(0.01)),
@@ -48,6 +48,9 @@ const TARGETS: [(&str, Bound); 33] = [
     ("run.true.ratio", AtMost(1.5)),
     ("verifier.full.speedup", AtLeast(2.0)),
     ("verifier.cached.speedup", AtLeast(2.0)),
+    ("python.ratio", AtMost(1.1)),
+    ("serve.tokens_per_core_second", AtLeast(2000.0)),
+    ("serve.memory.growth", AtMost(1.1)),
 ];
 
 /// The most modelled cycles for a leaf: without SHA-NI, and with it.

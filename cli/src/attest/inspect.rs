@@ -8,8 +8,6 @@ use serde_json::{Value, json};
 
 use super::{Result, document, finish, in_file, print};
 
-/// The version of what `--json` prints.
-const JSON_VERSION: u32 = 1;
 /// The numbers that are fields of bits, and read better in hex.
 const BIT_FIELDS: [&str; 10] = [
     "attributes",
@@ -49,20 +47,13 @@ fn inspect(args: &Args) -> Result<()> {
             let text = "--emit-policy needs evidence or an SNP report";
             Err(in_file(&args.file, Error::Input(text.into())))
         }
-        document if args.json => print_json(json!(document)),
+        document if args.json => print(&(document.to_json() + "\n")),
         document => {
             let mut text = String::new();
             outline(&json!(document), 0, &mut text);
             print(&text)
         }
     }
-}
-
-/// Prints `value`, a JSON object, after the format's version.
-fn print_json(value: serde_json::Value) -> Result<()> {
-    let mut object = serde_json::Map::from_iter([("version".into(), JSON_VERSION.into())]);
-    object.extend(value.as_object().cloned().unwrap_or_default());
-    print(&format!("{:#}\n", serde_json::Value::Object(object)))
 }
 
 /// Writes the members of an object one to a line, and those of inner objects indented.

@@ -1,9 +1,9 @@
 //! The relying party's commands. They need no VM.
 
-mod connect;
 pub mod inspect;
 pub mod measure;
 mod options;
+pub mod trust;
 pub mod verify;
 
 use std::fs::File;
@@ -50,7 +50,7 @@ fn read(path: &Path, allow_large: bool) -> Result<Vec<u8>> {
 }
 
 /// Reads a small file and hands it to `parse`.
-fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+pub fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     parse(&read(path, false)?).map_err(|error| in_file(path, error))
 }
 

@@ -1,10 +1,11 @@
 //! The options that `verify` and `verify-snp` share.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use nsgx_attestation::{Error, Hex, KeyServer, MinTcb, Policy, ReportData, Verifier, parse_time};
+use nsgx_attestation::{Error, Hex, MinTcb, Policy, ReportData, Verifier, parse_time};
 
+use super::trust::Trust;
 use super::{Result, in_file, load};
 
 #[derive(clap::Args)]
@@ -46,45 +47,19 @@ pub struct Common {
     /// Accept a platform whatever advisories it fails, and one that the table does not know
     #[arg(long, help_heading = "Advisories")]
     allow_outdated_tcb: bool,
-    /// Add these entries to the built-in table
-    #[arg(long, value_name = "FILE", help_heading = "Advisories")]
-    advisories: Vec<PathBuf>,
 
-    /// Certificates as DER, PEM, JSON or the host's GUID table, or a folder of them
-    #[arg(long, value_name = "FILE", help_heading = "Certificates")]
-    certs: Vec<PathBuf>,
-    /// A revocation list, which must be current
-    #[arg(long, value_name = "FILE", help_heading = "Certificates")]
-    crl: Vec<PathBuf>,
-    /// Get missing certificates and the revocation list from AMD
-    #[arg(long, help_heading = "Certificates")]
-    fetch: bool,
-    /// Fetch from this mirror instead
-    #[arg(long, value_name = "URL", help_heading = "Certificates")]
-    kds_url: Option<String>,
-    /// Where to keep what is fetched [default: $XDG_CACHE_HOME/nsgx/kds]
-    #[arg(long, value_name = "DIR", help_heading = "Certificates")]
-    cache: Option<PathBuf>,
-    /// Trust this root instead of AMD's, such as the emulator's
-    #[arg(long, value_name = "FILE", help_heading = "Certificates")]
-    trust_root: Vec<PathBuf>,
+    #[command(flatten)]
+    pub trust: Trust,
     /// Judge certificates at this time instead of now
     #[arg(long, value_name = "RFC3339", value_parser = parse_time, help_heading = "Certificates")]
     at: Option<SystemTime>,
 
-    /// How long to wait for each file that is fetched, or for a TLS peer
-    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
     /// Print every claim and each check's result as JSON
     #[arg(long)]
     pub json: bool,
 }
 
 impl Common {
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
-    }
-
     pub fn policy(&self) -> Result<Policy> {
         let mut policy = match &self.policy {
             Some(path) => load(path, Policy::parse).map_err(|error| match error {
@@ -109,33 +84,9 @@ impl Common {
     }
 
     pub fn verifier(&self) -> Result<Verifier> {
-        let mut verifier = Verifier::new();
-        for path in &self.trust_root {
-            load(path, |file| verifier.add_trust_root(file))?;
-        }
-        for path in &self.certs {
-            if path.is_dir() && path.as_os_str() != "-" {
-                verifier.add_certificate_folder(path).map_err(|error| in_file(path, error))?;
-            } else {
-                load(path, |file| verifier.add_certificates(file))?;
-            }
-        }
-        for path in &self.advisories {
-            load(path, |file| verifier.add_advisories(file))?;
-        }
-        for path in &self.crl {
-            load(path, |file| verifier.add_crl(file))?;
-        }
+        let mut verifier = self.trust.verifier()?;
         if let Some(time) = self.at {
             verifier.set_time(time);
-        }
-        let mirror = self.kds_url.as_deref().map(KeyServer::mirror).transpose()?;
-        if self.fetch {
-            let server = mirror.unwrap_or_else(KeyServer::amd).with_timeout(self.timeout());
-            verifier.set_key_server(match self.cache.clone().or_else(default_cache) {
-                Some(folder) => server.with_cache(folder),
-                None => server,
-            });
         }
         Ok(verifier)
     }
@@ -146,9 +97,4 @@ pub fn replace<T: Clone>(list: &mut Vec<T>, flags: &[T]) {
     if !flags.is_empty() {
         *list = flags.to_vec();
     }
-}
-
-fn default_cache() -> Option<PathBuf> {
-    let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|at| at.is_absolute());
-    Some(base.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("nsgx/kds"))
 }

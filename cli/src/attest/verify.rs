@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use nsgx_attestation::tls::EnclaveVerifier;
 use nsgx_attestation::{Error, Hex, Outcome, Verdict, to_json};
 
 use super::options::{Common, replace};
-use super::{Result, connect, finish, load, print};
+use super::{Result, finish, load, print};
 
 const STATUS_HELP: &str = "Exit status: 0 trusted, 1 refused, 2 unreadable input or wrong usage, 3 a certificate can't be had.";
 
@@ -72,7 +73,14 @@ pub fn evidence(args: &EvidenceArgs) -> ExitCode {
         let verifier = args.common.verifier()?;
         match (&args.evidence, &args.connect) {
             (Some(path), _) => load(path, |file| verifier.verify(file, &policy)),
-            (_, Some(peer)) => connect::handshake(peer, verifier, policy, args.common.timeout()),
+            (_, Some(peer)) => {
+                let verifier = EnclaveVerifier::new(verifier.into(), policy)?;
+                let (mut stream, verdict) = verifier.connect(peer, args.common.trust.timeout())?;
+                stream.conn.send_close_notify();
+                // The verdict stands even if the peer has hung up.
+                let _ = stream.conn.write_tls(&mut stream.sock);
+                Ok(verdict)
+            }
             (None, None) => unreachable!("clap requires one of them"),
         }
     };

@@ -1,4 +1,5 @@
 /* What SDKs use: the fast entry, the quote library, and the CPU's crypto instructions. */
+#include <dlfcn.h>
 #include <cpuid.h>
 #include <elf.h>
 #include <sys/auxv.h>
@@ -157,6 +158,21 @@ CHECK(sdk, fast_entry_resumes_after_signals_and_aex_notify)
 #define QL(name) ((int (*)())library_function("libsgx_dcap_ql.so.1", "sgx_qe_" #name))
 #define QL_INVALID_PARAMETER 0xe002
 #define QL_INVALID_REPORT 0xe015
+
+/* As Open Enclave's host library loads it, before it asks for a quote. */
+CHECK(sdk, open_enclave_finds_a_quote_provider)
+{
+	void *provider = dlopen("libdcap_quoteprov.so", RTLD_LAZY | RTLD_LOCAL), *collateral = NULL;
+	int (*get)(const void *fmspc, uint16_t size, const char *authority, void **collateral);
+	int (*set_logger)(void *logger, int level);
+
+	REQUIRE(provider);
+	REQUIRE(set_logger = dlsym(provider, "sgx_ql_set_logging_callback"));
+	EQUAL(set_logger(abort, 1), 0);
+	REQUIRE(dlsym(provider, "sgx_ql_free_quote_verification_collateral"));
+	REQUIRE(get = dlsym(provider, "sgx_ql_get_quote_verification_collateral"));
+	REQUIRE(get("fmspc", 6, "processor", &collateral) && !collateral);
+}
 
 /* Leaves /tmp/quote.bin, for the host to verify. */
 CHECK(sdk, anyone_gets_a_quote_from_the_dcap_library)

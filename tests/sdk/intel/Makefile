@@ -1,4 +1,5 @@
-# Our checks of Intel's SDK, built with the one in SGX_SDK.
+# Our checks of Intel's SDK, built with the one in SGX_SDK. CHECKOUT is nsgx's.
+OURS := $(CHECKOUT)/target/lib/nsgx/sdk
 FLAGS := -O0 -g -Wall -Wextra -I$(SGX_SDK)/include
 INSIDE := $(FLAGS) -nostdinc -fpie -fvisibility=hidden -I$(SGX_SDK)/include/tlibc
 
@@ -16,6 +17,7 @@ features_t.o: features_t.c
 
 enclave.so: enclave.cpp features_t.o
 	$(CXX) $(INSIDE) -std=c++14 -nostdinc++ -I$(SGX_SDK)/include/libcxx -o $@ $^ -nostdlib \
+		-I$(OURS)/include -Wa,-I$(CHECKOUT)/tests/fixtures -L$(OURS)/lib -lnsgx_tverify \
 		-L$(SGX_SDK)/lib64 -Wl,--no-undefined,-Bstatic,-Bsymbolic,-pie,-eenclave_entry \
 		-Wl,--export-dynamic,--defsym,__ImageBase=0,--gc-sections \
 		-Wl,--whole-archive -lsgx_trts -Wl,--no-whole-archive -Wl,--start-group -lsgx_tstdc \

@@ -1,5 +1,6 @@
 // The features of Intel's SDK that its samples leave out.
 #include <errno.h>
+#include <nsgx_verify.h>
 #include <pthread.h>
 #include <sgx_mm.h>
 #include <sgx_tcrypto.h>
@@ -140,6 +141,33 @@ static int aes_ni()
 	return 0;
 }
 
+// A file of tests/fixtures, as part of the measured code.
+#define EMBED(name, file)                                                                       \
+	asm(".pushsection .rodata; " #name ": .incbin \"" file "\"; " #name "_end: .popsection"); \
+	extern "C" const char name[], name##_end[]
+#define EMBEDDED(name) name, name##_end - name
+EMBED(evidence, "0.1.0/evidence.bin");
+EMBED(root, "state/trust-root.pem");
+EMBED(policy, "0.1.0/policy.toml");
+
+static int verifier()
+{
+	const char date[] = "not-before = 2028-01-01\n";
+	std::vector<char> dated(date, date + strlen(date));
+	nsgx_verifier *verifier = nsgx_verifier_new();
+	nsgx_enclave enclave;
+
+	dated.insert(dated.end(), policy, policy_end);
+	REQUIRE(!nsgx_add_trust_root(verifier, EMBEDDED(root)));
+	REQUIRE(!nsgx_set_policy(verifier, dated.data(), dated.size()));
+	REQUIRE(!nsgx_verify(verifier, EMBEDDED(evidence), nullptr, 0, &enclave));
+	REQUIRE(enclave.report_data[63] == 0x5e);
+	REQUIRE(nsgx_verify(verifier, EMBEDDED(evidence), "x", 1, nullptr) == NSGX_REFUSED);
+	REQUIRE(strstr(nsgx_error(), "report-data: found 5e5e"));
+	nsgx_verifier_free(verifier);
+	return 0;
+}
+
 // sgx-gdb stops here and changes the argument.
 extern "C" __attribute__((noinline)) int debugged(int answer)
 {
@@ -157,6 +185,7 @@ int run_check(const char *name)
 		{ "threads", threads },
 		{ "edmm", edmm },
 		{ "protected_files", protected_files },
+		{ "verifier", verifier },
 		{ "aes_ni", aes_ni },
 		{ "debugger", [] { return debugged(41); } },
 	};

@@ -18,6 +18,9 @@ pub const CHALLENGE: u8 = 1;
 pub const SEAL: u8 = 2;
 /// A channel follows, with a passphrase and a sealed secret; the answer is the secret.
 pub const UNSEAL: u8 = 3;
+/// The same with a twin's address; the answer is the secret as the twin has sealed it. Only the
+/// moving vault takes this.
+pub const MOVE: u8 = 4;
 
 /// The largest secret. Sealed and encrypted, it still fits one frame.
 pub const MAX_SECRET: usize = 60_000;
@@ -36,12 +39,12 @@ pub fn generate_keypair() -> Result<Keypair> {
     Ok(noise()?.generate_keypair().map_err(text)?)
 }
 
-pub fn write_frame(stream: &mut TcpStream, bytes: &[u8]) -> Result<()> {
+pub fn write_frame(stream: &mut impl Write, bytes: &[u8]) -> Result<()> {
     let size = u16::try_from(bytes.len())?;
     Ok(stream.write_all(&[&size.to_be_bytes(), bytes].concat())?)
 }
 
-pub fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+pub fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut size = [0; 2];
     stream.read_exact(&mut size)?;
     let mut bytes = vec![0; u16::from_be_bytes(size).into()];

@@ -5,12 +5,13 @@ use std::net::TcpStream;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use vault_channel::{CHALLENGE, Channel, Result, SEAL, UNSEAL, decode_answer, read_frame};
+use vault_channel::{CHALLENGE, Channel, MOVE, Result, SEAL, UNSEAL, decode_answer, read_frame};
 
 const USAGE: &str = "usage:
   vault-client ADDRESS challenge NONCE EVIDENCE   writes the file EVIDENCE and prints the vault's KEY
   vault-client ADDRESS seal KEY <secret >sealed
   vault-client ADDRESS unseal KEY <sealed >secret
+  vault-client ADDRESS move KEY TWIN <sealed >moved   for the moving vault
 NONCE is 32 fresh random bytes in hex. Use KEY only after this has passed:
   nsgx verify EVIDENCE --policy FILE --report-data \"$NONCE$KEY\"
 A secret opens only with the $VAULT_PASSPHRASE that sealed it.";
@@ -19,8 +20,9 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let result = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [address, "challenge", nonce, file] => challenge(address, nonce, file),
-        [address, "seal", key] => ask(address, SEAL, key),
-        [address, "unseal", key] => ask(address, UNSEAL, key),
+        [address, "seal", key] => ask(address, SEAL, key, None),
+        [address, "unseal", key] => ask(address, UNSEAL, key, None),
+        [address, "move", key, twin] => ask(address, MOVE, key, Some(twin)),
         _ => Err(USAGE.into()),
     };
     result.map_or_else(
@@ -56,7 +58,7 @@ fn challenge(address: &str, nonce: &str, file: &str) -> Result<()> {
     Ok(())
 }
 
-fn ask(address: &str, request: u8, key: &str) -> Result<()> {
+fn ask(address: &str, request: u8, key: &str, twin: Option<&str>) -> Result<()> {
     let key = parse("KEY", key)?;
     let passphrase = std::env::var("VAULT_PASSPHRASE").map_err(|_| "set VAULT_PASSPHRASE")?;
     let mut data = Vec::new();
@@ -65,5 +67,6 @@ fn ask(address: &str, request: u8, key: &str) -> Result<()> {
         .map_err(|error| format!("the vault did not prove that it holds KEY ({error})"))?;
     channel.send(passphrase.as_bytes())?;
     channel.send(&data)?;
+    twin.map_or(Ok(()), |twin| channel.send(twin.as_bytes()))?;
     Ok(std::io::stdout().write_all(&decode_answer(&channel.receive()?)?)?)
 }

@@ -1,14 +1,10 @@
 //! A TLS server in an enclave. Its key never leaves the enclave, and its certificate carries
 //! evidence of that. It takes a secret from each client and answers with the secret's hash.
 
-mod identity;
-mod provider;
-
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
-use rustls::sign::SingleCertAndKey;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use sha2::{Digest, Sha256};
 
@@ -18,10 +14,10 @@ const MAX_SECRET: usize = 65536;
 
 fn main() -> Result<()> {
     let address = std::env::args().nth(1).unwrap_or("127.0.0.1:7443".into());
-    let mut config = ServerConfig::builder_with_provider(provider::new().into())
+    let mut config = ServerConfig::builder_with_provider(nsgx_enclave_tls::provider().into())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity::new()?)));
+        .with_cert_resolver(nsgx_enclave_tls::credentials(nsgx_evidence::get)?);
     // A resumed session would show no evidence.
     config.send_tls13_tickets = 0;
     let config = Arc::new(config);

@@ -1,7 +1,10 @@
 //! RA-TLS: trusts the peer of a TLS 1.3 handshake for its evidence, and not for its name.
 //!
-//! The peer's certificate carries evidence whose report data is the SHA-256 of the certificate's
-//! key, and the handshake proves that the peer holds that key. Nothing else in it matters.
+//! The peer's certificate carries evidence whose report data names the certificate's key, and the
+//! handshake proves that the peer holds that key. Nothing else in it matters.
+
+#[cfg(not(portable))]
+mod connect;
 
 use std::io;
 use std::sync::Arc;
@@ -16,10 +19,9 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Distinguishe
 use rustls::{OtherError, PeerIncompatible, ServerConfig, SignatureScheme};
 
 use crate::error::{Error, Result};
-use crate::evidence::Evidence;
-use crate::policy::Subject;
+use crate::platform::*;
 use crate::x509::Certificate;
-use crate::{Check, Policy, Verdict, Verifier};
+use crate::{Check, Policy, Verdict, Verifier, ra_tls};
 
 /// Lets a handshake finish only with an enclave that meets a policy, be that the server or the
 /// client. Build that end with [`Self::client_config`] or [`Self::server_config`].
@@ -33,8 +35,7 @@ pub struct EnclaveVerifier {
 impl EnclaveVerifier {
     /// The policy must name a monitor and an enclave. It needs no report data.
     pub fn new(verifier: Arc<Verifier>, policy: Policy) -> Result<Arc<Self>> {
-        policy.validate(Subject::Tls)?;
-        verifier.advisories.knows_what_is_accepted(&policy)?;
+        verifier.check_policy(&policy)?;
         Ok(Arc::new(Self { verifier, policy, provider: provider() }))
     }
 
@@ -70,7 +71,7 @@ impl EnclaveVerifier {
     pub fn verdict(&self, certificate: &CertificateDer<'_>) -> Result<Verdict> {
         let certificate = Certificate::from_der(certificate)?;
         self.verifier.dated(|| {
-            let Some(evidence) = Evidence::in_certificate(&certificate)? else {
+            let Some(evidence) = ra_tls::evidence(&certificate)? else {
                 let found = format!("the certificate {} without evidence", certificate.name());
                 return Err(Error::refused(Check::failed(
                     "tls-key",
@@ -82,7 +83,7 @@ impl EnclaveVerifier {
         })
     }
 
-    fn check(&self, certificate: &CertificateDer<'_>) -> std::result::Result<(), rustls::Error> {
+    fn check(&self, certificate: &CertificateDer<'_>) -> core::result::Result<(), rustls::Error> {
         self.verdict(certificate).map(drop).map_err(invalid)
     }
 
@@ -92,7 +93,7 @@ impl EnclaveVerifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+    ) -> core::result::Result<HandshakeSignatureValid, rustls::Error> {
         let key = Certificate::from_der(certificate).map_err(invalid)?.key_info;
         let key = SubjectPublicKeyInfoDer::from(key);
         let algorithms = &self.provider.signature_verification_algorithms;
@@ -115,7 +116,10 @@ pub fn refusal(error: &io::Error) -> Option<&Error> {
 }
 
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    crypto::aws_lc_rs::default_provider().into()
+    cfg_select! {
+        portable => nsgx_enclave_tls::provider().into(),
+        _ => crypto::aws_lc_rs::default_provider().into(),
+    }
 }
 
 fn invalid(error: Error) -> rustls::Error {
@@ -130,7 +134,7 @@ macro_rules! handshake_methods {
             _: &[u8],
             _: &CertificateDer<'_>,
             _: &DigitallySignedStruct,
-        ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+        ) -> core::result::Result<HandshakeSignatureValid, rustls::Error> {
             Err(PeerIncompatible::Tls12NotOfferedOrEnabled.into())
         }
 
@@ -139,7 +143,7 @@ macro_rules! handshake_methods {
             message: &[u8],
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
-        ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+        ) -> core::result::Result<HandshakeSignatureValid, rustls::Error> {
             self.handshake_signature(message, certificate, signature)
         }
 
@@ -157,7 +161,7 @@ impl ServerCertVerifier for EnclaveVerifier {
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
-    ) -> std::result::Result<ServerCertVerified, rustls::Error> {
+    ) -> core::result::Result<ServerCertVerified, rustls::Error> {
         self.check(certificate).map(|()| ServerCertVerified::assertion())
     }
 
@@ -174,7 +178,7 @@ impl ClientCertVerifier for EnclaveVerifier {
         certificate: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: UnixTime,
-    ) -> std::result::Result<ClientCertVerified, rustls::Error> {
+    ) -> core::result::Result<ClientCertVerified, rustls::Error> {
         self.check(certificate).map(|()| ClientCertVerified::assertion())
     }
 

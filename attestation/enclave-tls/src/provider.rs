@@ -14,8 +14,7 @@ use rustls::crypto::cipher::{
 };
 use rustls::crypto::tls13::HkdfUsingHmac;
 use rustls::crypto::{
-    self, ActiveKeyExchange, CipherSuiteCommon, CryptoProvider, GetRandomFailed, SharedSecret,
-    WebPkiSupportedAlgorithms, hash,
+    self, ActiveKeyExchange, CipherSuiteCommon, CryptoProvider, GetRandomFailed, SharedSecret, hash,
 };
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{
@@ -38,12 +37,12 @@ static SUITE: Tls13CipherSuite = Tls13CipherSuite {
     quic: None,
 };
 
-/// For a server that asks for no client certificate: it can check no signature.
-pub fn new() -> CryptoProvider {
+/// TLS 1.3 with P-256 and AES-128-GCM. It takes signatures by P-256, P-384 and RSA keys.
+pub fn provider() -> CryptoProvider {
     CryptoProvider {
         cipher_suites: vec![SupportedCipherSuite::Tls13(&SUITE)],
         kx_groups: vec![&RustCrypto],
-        signature_verification_algorithms: WebPkiSupportedAlgorithms { all: &[], mapping: &[] },
+        signature_verification_algorithms: crate::signatures::ALGORITHMS,
         secure_random: &RustCrypto,
         key_provider: &RustCrypto,
     }

@@ -1,6 +1,3 @@
-//! Every signature that the verifier checks goes through these functions, so another backend
-//! replaces only this file.
-//!
 //! Nearly all of a verification's time is P-384. AWS-LC's is as fast as any, and picks its code
 //! for whichever CPU it runs on.
 

@@ -6,7 +6,7 @@ use p256::ecdsa::signature::Signer as _;
 use p256::ecdsa::{Signature, SigningKey};
 use p256::elliptic_curve::Generate;
 use rcgen::{CertificateParams, CustomExtension, DnType, PublicKeyData};
-use rustls::sign::{self, CertifiedKey};
+use rustls::sign::{self, CertifiedKey, SingleCertAndKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 use sha2::{Digest, Sha256};
 
@@ -16,20 +16,24 @@ use crate::Result;
 const QUOTE: [u64; 6] = [1, 2, 840, 113741, 1337, 6];
 const SCHEME: SignatureScheme = SignatureScheme::ECDSA_NISTP256_SHA256;
 
-pub fn new() -> Result<CertifiedKey> {
+/// Makes a key and its certificate. `evidence` gets the enclave's evidence for that report data.
+pub fn credentials(
+    evidence: impl FnOnce(&[u8; 64]) -> Result<Vec<u8>>,
+) -> Result<Arc<SingleCertAndKey>> {
     let secret = SigningKey::try_generate().map_err(|error| error.to_string())?;
     let public = secret.verifying_key().to_sec1_point(false).as_bytes().to_vec();
     let key = Key { secret, public };
 
     let mut report_data = [0; 64];
     report_data[..32].copy_from_slice(&Sha256::digest(key.subject_public_key_info()));
-    let evidence = nsgx_evidence::get(&report_data)?;
+    let evidence = evidence(&report_data)?;
 
     let mut certificate = CertificateParams::default();
     certificate.serial_number = Some(1.into());
     certificate.distinguished_name.push(DnType::CommonName, "ra-tls enclave");
     certificate.custom_extensions.push(CustomExtension::from_oid_content(&QUOTE, evidence));
-    Ok(CertifiedKey::new(vec![certificate.self_signed(&key)?.into()], Arc::new(key)))
+    let chain = vec![certificate.self_signed(&key)?.into()];
+    Ok(Arc::new(CertifiedKey::new(chain, Arc::new(key)).into()))
 }
 
 /// It signs the certificate for rcgen, and handshakes for rustls.

@@ -1,0 +1,10 @@
+/* provisioner PORT: gives a secret to each enclave that Gramine's library trusts. */
+#include <secret_prov.h>
+
+int main(int count, char **arguments)
+{
+	static uint8_t secret[] = "a provisioned secret";
+
+	return count != 2 || secret_provision_start_server(secret, sizeof(secret), arguments[1], "server.pem",
+							   "server.key", NULL, NULL);
+}
