@@ -29,6 +29,9 @@ seed() {
     evidence)
         cp tests/fixtures/0.1.0/{evidence.bin,policy.toml} "$2"
         base64 "$evidence" >"$2/base64"
+        # An RA-TLS certificate of the TCG's form, around the start of the evidence.
+        openssl req -x509 -key tests/fixtures/state/id-key.pem -subj /CN=a -outform DER -out "$2/tcg" -addext \
+            "2.23.133.5.4.9=DER:d9ea608259071a$(head -c 1818 "$evidence" | od -An -vtx1 | tr -d ' \n')51a16b7075626b65792d6861736843820140"
         ;;
     certificates)
         cp tests/fixtures/state/trust-root.pem "$2"

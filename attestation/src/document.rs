@@ -158,7 +158,7 @@ pub enum Document {
     Image(Box<crate::Image>),
     /// An SGXS stream.
     Sgxs(Stream),
-    /// A SIGSTRUCT, alone or in a signed Intel enclave.
+    /// A SIGSTRUCT, alone or in a signed enclave.
     Sigstruct(Box<SigStruct>),
     /// A public key in PEM or DER.
     PublicKey(PublicKey),
@@ -197,7 +197,7 @@ impl Document {
         if file.starts_with(ECREATE) || file.starts_with(UNSIZED) {
             return Stream::read(file).map(Self::Sgxs);
         } else if file.starts_with(ELF) {
-            return SigStruct::in_intel_enclave(file).map(|found| Self::Sigstruct(found.into()));
+            return SigStruct::in_elf(file).map(|found| Self::Sigstruct(found.into()));
         }
         match Content::read(file)?.or_its_evidence()? {
             Content::Evidence(evidence) => {

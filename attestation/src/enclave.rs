@@ -1,4 +1,5 @@
-//! Reads an enclave's identity from an SGXS stream, a SIGSTRUCT or a signed Intel enclave.
+//! Reads an enclave's identity from an SGXS stream, a SIGSTRUCT or an enclave that Intel's SDK or
+//! Open Enclave has signed.
 
 use nsgx_abi::sgx::{self as abi, attribute};
 use object::LittleEndian;
@@ -136,33 +137,45 @@ impl SigStruct {
         })
     }
 
-    /// Intel's `sgx_sign` leaves its metadata, with the SIGSTRUCT, in an ELF note.
-    pub(crate) fn in_intel_enclave(file: &[u8]) -> Result<Self> {
-        const METADATA_MAGIC: [u8; 8] = 0x86a8_0294_635d_0e4c_u64.to_le_bytes();
-        const SIGSTRUCT_OFFSET: usize = 64;
-        let metadata = intel_metadata(file)
-            .map_err(|error| unreadable!("the ELF file can't be read as 64-bit: {error}"))?
-            .ok_or_else(|| {
-                unreadable!(
-                    "found an ELF file without Intel's SGX metadata; for another SDK give the \
-                     .sgxs or .sig file"
-                )
-            })?;
-        let bytes = metadata.get(SIGSTRUCT_OFFSET..SIGSTRUCT_OFFSET + size_of::<abi::SigStruct>());
-        match bytes {
-            Some(bytes) if metadata.starts_with(&METADATA_MAGIC) => Self::read(bytes),
-            _ => Err(unreadable!("the Intel enclave is not signed; run sgx_sign on it first")),
-        }
+    /// Intel's `sgx_sign` and Open Enclave's `oesign` each leave it in a section of their own.
+    pub(crate) fn in_elf(file: &[u8]) -> Result<Self> {
+        let section = |name| {
+            section(file, name)
+                .map_err(|error| unreadable!("the ELF file can't be read as 64-bit: {error}"))
+        };
+        let (start, tool) = match (section(b".note.sgxmeta")?, section(b".oeinfo")?) {
+            (Some(note), _) => (in_intel_note(note), "sgx_sign"),
+            (_, Some(properties)) => (in_oe_properties(properties), "oesign"),
+            _ => {
+                return Err(unreadable!(
+                    "found an ELF file without Intel's SGX metadata or Open Enclave's; for another \
+                     SDK give the .sgxs or .sig file"
+                ));
+            }
+        };
+        let bytes = start.and_then(|start| start.get(..size_of::<abi::SigStruct>()));
+        Self::read(
+            bytes
+                .ok_or_else(|| unreadable!("the enclave is not signed; run {tool} on it first"))?,
+        )
     }
 }
 
-fn intel_metadata(file: &[u8]) -> object::Result<Option<&[u8]>> {
+fn section<'a>(file: &'a [u8], name: &[u8]) -> object::Result<Option<&'a [u8]>> {
     let sections = FileHeader64::<LittleEndian>::parse(file)?.sections(LittleEndian, file)?;
-    let Some((_, section)) = sections.section_by_name(LittleEndian, b".note.sgxmeta") else {
-        return Ok(None);
-    };
+    let found = sections.section_by_name(LittleEndian, name);
+    found.map(|(_, section)| section.data(LittleEndian, file)).transpose()
+}
+
+fn in_intel_note(note: &[u8]) -> Option<&[u8]> {
+    const METADATA_MAGIC: [u8; 8] = 0x86a8_0294_635d_0e4c_u64.to_le_bytes();
     // The note's name is not padded as ELF asks, so the sizes in its header must be used as is.
-    let note = section.data(LittleEndian, file)?;
-    let header = <[u32; 3]>::read_from_prefix(note).ok();
-    Ok(header.and_then(|([name_size, ..], rest)| rest.get(name_size as usize..)))
+    let ([name_size, ..], rest) = <[u32; 3]>::read_from_prefix(note).ok()?;
+    rest.get(name_size as usize..)?.strip_prefix(&METADATA_MAGIC)?.get(56..)
+}
+
+/// Only an end marker follows it.
+fn in_oe_properties(properties: &[u8]) -> Option<&[u8]> {
+    let start = properties.len().checked_sub(size_of::<abi::SigStruct>() + 8)?;
+    Some(&properties[start..]).filter(|rest| rest.starts_with(&abi::SigStruct::HEADER))
 }

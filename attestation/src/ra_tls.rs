@@ -76,13 +76,15 @@ pub(crate) fn evidence(certificate: &Certificate) -> Result<Option<Evidence>> {
     }
     let mut evidence = Evidence::new(quote)?;
     let found = evidence.claims().report_data;
-    let padded = |bytes: &Vec<u8>| {
-        Hex(zerocopy::transmute!([Hex::<32>::digest::<Sha256>(&[bytes]).0, [0; 32]]))
-    };
-    let wanted = hashed.iter().map(padded).min_by_key(|wanted| *wanted != found);
+    let wanted =
+        hashed.iter().map(|bytes| report_data(bytes)).min_by_key(|wanted| *wanted != found);
     let (key_sha256, key_is_bound) = (certificate.key_digest, wanted == Some(found));
     evidence.tls = Some(TlsClaims { form, key_sha256, key_is_bound, wanted });
     Ok(Some(evidence))
+}
+
+fn report_data(hashed: &[u8]) -> Hex<64> {
+    Hex(zerocopy::transmute!([Hex::<32>::digest::<Sha256>(&[hashed]).0, [0; 32]]))
 }
 
 fn plain<'a>(quote: &'a [u8], key: &[u8]) -> core::result::Result<Contents<'a>, String> {
@@ -93,25 +95,46 @@ fn sgx_ttls<'a>(quote: &'a [u8], key: &[u8]) -> core::result::Result<Contents<'a
     Ok(Contents { quote, hashed: vec![pem(key)] })
 }
 
-/// `oe_report_header_t`: version 1, remote, and the size. EGo hashes the key as DER.
+/// EGo hashes the key as DER.
 fn oe_report<'a>(value: &'a [u8], key: &[u8]) -> core::result::Result<Contents<'a>, String> {
-    let quote = value.strip_prefix(&[1, 0, 0, 0, 2, 0, 0, 0]).and_then(sized);
-    let quote = quote.ok_or("wanted Open Enclave's remote report, of version 1 and whole")?;
+    let quote =
+        in_oe_report(value).ok_or("wanted Open Enclave's remote report, of version 1 and whole")?;
     Ok(Contents { quote, hashed: vec![pem(key), key.into()] })
 }
 
-/// `oe_attestation_header_t`: version 3, the format, padding and the size. Claims follow the quote.
 fn oe_evidence<'a>(value: &'a [u8], key: &[u8]) -> core::result::Result<Contents<'a>, String> {
+    let (quote, claims) = in_oe_evidence(value)
+        .ok_or("wanted Open Enclave's SGX ECDSA evidence, of version 3 and whole")?;
+    Ok(Contents { quote, hashed: Vec::from_iter(Some(pem(key)).filter(|pem| pem == claims)) })
+}
+
+/// The evidence in what `oe_get_report` or `oe_get_evidence` returns, if `bytes` is that. Whoever
+/// reads the claims from the same file must not be given any that the evidence does not cover.
+pub(crate) fn in_oe_wrapper(bytes: &[u8]) -> Result<Option<Evidence>> {
+    let parts = in_oe_report(bytes).map(|quote| (quote, &[][..])).or_else(|| in_oe_evidence(bytes));
+    let Some((quote, claims)) = parts.filter(|(quote, _)| is_evidence(quote)) else {
+        return Ok(None);
+    };
+    let evidence = Evidence::new(quote)?;
+    if !claims.is_empty() && evidence.claims().report_data != report_data(claims) {
+        let found = "Open Enclave's evidence with claims that were changed";
+        return Err(Error::refused(Check::failed("evidence-format", found, "those that it names")));
+    }
+    Ok(Some(evidence))
+}
+
+/// `oe_report_header_t`: version 1, remote, and the size.
+fn in_oe_report(value: &[u8]) -> Option<&[u8]> {
+    sized(value.strip_prefix(&[1, 0, 0, 0, 2, 0, 0, 0])?)
+}
+
+/// `oe_attestation_header_t`: version 3, the format, padding and the size. Claims follow the quote.
+fn in_oe_evidence(value: &[u8]) -> Option<(&[u8], &[u8])> {
     const SGX_ECDSA: [u8; 16] = 0xa3a21e87_1b4d_4014_b70a_a125d2fbcd8c_u128.to_be_bytes();
     const SIGNED: usize = nsgx_abi::evidence::SIGNED_SIZE;
-    let split = || {
-        let data = sized(value.strip_prefix(&[3, 0, 0, 0])?.strip_prefix(&SGX_ECDSA)?.get(4..)?)?;
-        let signature = u32::from_le_bytes(*data.get(SIGNED..)?.first_chunk()?);
-        data.split_at_checked((SIGNED + 4).checked_add(signature as usize)?)
-    };
-    let (quote, claims) =
-        split().ok_or("wanted Open Enclave's SGX ECDSA evidence, of version 3 and whole")?;
-    Ok(Contents { quote, hashed: Vec::from_iter(Some(pem(key)).filter(|pem| pem == claims)) })
+    let data = sized(value.strip_prefix(&[3, 0, 0, 0])?.strip_prefix(&SGX_ECDSA)?.get(4..)?)?;
+    let signature = u32::from_le_bytes(*data.get(SIGNED..)?.first_chunk()?);
+    data.split_at_checked((SIGNED + 4).checked_add(signature as usize)?)
 }
 
 /// What follows a 64-bit size, if it has that size.

@@ -107,7 +107,9 @@ pub(crate) struct Certificate {
 impl Certificate {
     pub fn from_der(file: &[u8]) -> Result<Self> {
         let read = || {
-            let parsed = x509_cert::Certificate::from_der(file)?;
+            let parsed = x509_cert::Certificate::from_der(file).or_else(|error| {
+                x509_cert::Certificate::from_der(&dated_from_1970(file).ok_or(error)?)
+            })?;
             let contents = parsed.tbs_certificate();
             let algorithms = [contents.signature(), parsed.signature_algorithm()];
             let (key, validity) = (contents.subject_public_key_info(), contents.validity());
@@ -249,6 +251,29 @@ impl Certificate {
             cloud_provider: self.cloud_provider(),
         }
     }
+}
+
+/// A copy of a certificate in which the year 1 has become 1970, where `der`'s calendar starts.
+/// That is what Go writes for a date that was not set, like the start of EGo's certificates.
+/// A signature is still checked over the original.
+fn dated_from_1970(file: &[u8]) -> Option<Vec<u8>> {
+    const UNSET: &[u8] = b"\x18\x0f00010101000000Z";
+    let contents = |bytes| {
+        let first = SliceReader::new(bytes).ok()?.tlv_bytes().ok()?;
+        SliceReader::new(<&SequenceRef>::from_der(first).ok()?.as_bytes()).ok()
+    };
+    let mut fields = contents(contents(file)?.tlv_bytes().ok()?)?;
+    // After the version, the serial number, the algorithm and the issuer.
+    let mut dates = contents((0..5).try_fold(file, |_, _| fields.tlv_bytes().ok())?)?;
+    let mut copy = file.to_vec();
+    for _ in 0..2 {
+        let date = dates.tlv_bytes().ok()?;
+        if date == UNSET {
+            let at = date.as_ptr().addr() - file.as_ptr().addr();
+            copy[at + 2..at + 6].copy_from_slice(b"1970");
+        }
+    }
+    Some(copy)
 }
 
 fn extension(extensions: &[Extension], id: Oid) -> Option<&[u8]> {

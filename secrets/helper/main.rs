@@ -106,7 +106,7 @@ fn start(args: Args) -> Result<Infallible> {
         for Secret { name, path, field } in &args.key {
             let key: [u8; 16] = hex::FromHex::from_hex(vault.field(path, field)?.trim())
                 .map_err(|_| format!("the key {name} is not 32 hex digits"))?;
-            set(&format!("keys/{name}"), &key)?;
+            set(&format!("keys/{name}"), &key, "An encrypted mount must have that key_name")?;
         }
     }
     for (name, consumer) in &args.token {
@@ -117,17 +117,15 @@ fn start(args: Args) -> Result<Infallible> {
 }
 
 fn evidence(report_data: &[u8; 64]) -> Result<Vec<u8>> {
-    set("user_report_data", report_data)?;
+    let advice = "This runs in gramine-sgx, with sgx.remote_attestation = \"dcap\"";
+    set("user_report_data", report_data, advice)?;
     Ok(fs::read("/dev/attestation/quote").map_err(|error| format!("no quote: {error}"))?)
 }
 
 /// Writes one of Gramine's pseudo-files. It makes none, so outside Gramine nothing is written.
-fn set(name: &str, value: &[u8]) -> Result<()> {
-    let file = File::options().write(true).open(format!("/dev/attestation/{name}"));
-    Ok(file.and_then(|mut file| file.write_all(value)).map_err(|error| {
-        format!(
-            "cannot write /dev/attestation/{name}: {error}. This runs in gramine-sgx, with \
-             sgx.remote_attestation = \"dcap\""
-        )
-    })?)
+fn set(name: &str, value: &[u8], advice: &str) -> Result<()> {
+    let path = format!("/dev/attestation/{name}");
+    let written =
+        File::options().write(true).open(&path).and_then(|mut file| file.write_all(value));
+    Ok(written.map_err(|error| format!("cannot write {path}: {error}. {advice}"))?)
 }

@@ -25,7 +25,9 @@ impl Site {
         };
         let libraries =
             format!("{prefix}/lib/x86_64-linux-gnu:{}", text(built("lib/nsgx/sdk/lib")));
-        Some(Self { sandbox: Sandbox::new(), prefix, libraries })
+        let sandbox = Sandbox::new();
+        fs::create_dir(sandbox.dir().join("disk")).unwrap();
+        Some(Self { sandbox, prefix, libraries })
     }
 
     fn boot(&self, options: &[&str]) -> Shell {
@@ -48,7 +50,8 @@ impl Site {
         fs::write(self.sandbox.dir().join("template"), template).unwrap();
         let script = format!(
             "source '{ours}/environment.sh'
-            gramine-manifest -Dprogram='{}' -Dlibraries='{}' -Dprefix='{}' -Dours={:?} template {name}.manifest
+            gramine-manifest -Dprogram='{}' -Dlibraries='{}' -Dprefix='{}' -Dours={:?} \
+                -Dfiles=$PWD template {name}.manifest
             gramine-sgx-sign --key {:?} --manifest {name}.manifest --output {name}.manifest.sgx >&2",
             arguments[0],
             self.libraries,
@@ -123,7 +126,7 @@ fn gramines_secret_provisioning_works_with_the_drop_in_also_in_an_enclave() {
         ("RA_TLS_ISV_PROD_ID", "any"),
         ("RA_TLS_ISV_SVN", "any"),
     ];
-    site.sign("server", &["/work/provisioner", "4434"], &variables);
+    site.sign("server", &["/files/provisioner", "4434"], &variables);
     let assignments = variables.map(|(name, value)| format!("{name}={value} ")).concat();
     listen(
         &mut vm,
@@ -214,7 +217,8 @@ fn the_helper_starts_a_program_with_its_secrets_from_vault() {
     let files = "find . -type f -exec cksum {} + | sort";
     let before = vm.sh(files).stdout;
     assert_eq!(vm.sh(&site.gramine("right")).success(), format!("{SECRET} {KEY} eyJ\n"));
-    vm.sh(&site.gramine("stranger")).failure(125, "the evidence fails mrenclave");
+    vm.sh(&format!("{} >&2", site.gramine("stranger")))
+        .failure(125, "the evidence fails mrenclave");
     assert_eq!(vm.sh(files).stdout, before);
     vm.sh(&format!("'{helper}' --issuer {issuer} --policy payments --token A=b -- /bin/true"))
         .failure(125, "This runs in gramine-sgx");

@@ -124,7 +124,11 @@ fn an_enclave_measures_the_same_in_each_of_its_forms() {
     fs::write(sandbox.dir().join("note"), note).unwrap();
     sh("objcopy --add-section .note.sgxmeta=note /bin/true enclave.signed.so").success();
 
-    for file in ["sealer.sgxs", "sealer.sig", "enclave.signed.so", "- <sealer.sgxs"] {
+    fs::write(sandbox.dir().join("info"), [&[0; 152][..], &sigstruct, &[0xec; 8]].concat())
+        .unwrap();
+    sh("objcopy --add-section .oeinfo=info /bin/true oe.signed").success();
+
+    for file in ["sealer.sgxs", "sealer.sig", "enclave.signed.so", "oe.signed", "- <sealer.sgxs"] {
         assert_eq!(sh(&format!("nsgx measure {file}")).success(), signed.success(), "{file}");
     }
     // The key that signed the enclave in the fixtures' evidence, as the monitor hashed it.

@@ -21,7 +21,11 @@ const SAMPLES: [(&str, &str, &str); 7] = [
     ("Cxx11SGXDemo", "./app", "Cxx11DemoEnclave successfully returned"),
     ("SampleAEXNotify", "./app", "SampleAEXNotify successfully returned"),
     // Its second round is with EPID, which fails as on an Intel machine that has only DCAP.
-    ("RemoteAttestation", "./app || true", "Remote attestation success!"),
+    (
+        "RemoteAttestation",
+        "LD_LIBRARY_PATH=.:sample_libcrypto:$LD_LIBRARY_PATH ./app || true",
+        "Remote attestation success!",
+    ),
 ];
 /// Two samples are benchmarks that run for minutes. This changes only their applications' counts.
 const SHORTEN: &str = "sed -i 's/REPEATS 500000/REPEATS 2000/' Switchless/App/App.cpp

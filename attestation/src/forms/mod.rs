@@ -95,6 +95,8 @@ impl Content {
     fn binary(bytes: &[u8], layers: u8) -> Result<Option<Self>> {
         Ok(Some(if is_evidence(bytes) {
             Self::Evidence(Evidence::new(bytes)?.into())
+        } else if let Some(evidence) = ra_tls::in_oe_wrapper(bytes)? {
+            Self::Evidence(evidence.into())
         } else if bytes.starts_with(&nsgx_abi::sgx::SigStruct::HEADER) {
             Self::SigStruct(bytes.into())
         } else if let Some(content) = wrappers::report(bytes, layers)? {

@@ -46,7 +46,11 @@ fn explicit(number: u32, inner: Vec<u8>) -> Vec<u8> {
     der(Any::new(tag, inner).unwrap())
 }
 
+/// No text is what Go writes for a time that was not set.
 fn time(text: &str) -> Vec<u8> {
+    if text.is_empty() {
+        return b"\x18\x0f00010101000000Z".into();
+    }
     der(UtcTime::from_system_time(parse_time(text).unwrap()).unwrap())
 }
 

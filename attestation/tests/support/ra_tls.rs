@@ -49,6 +49,8 @@ impl Form {
         let data = [digest(&SHA256, &hashed).as_ref(), &[padding; 32]].concat();
         let quote = machine.with(|m| m.enclave.report_data.copy_from_slice(&data)).evidence();
         let mut draft = Draft { key: key.clone(), ..Draft::new("enclave", "enclave", 1) };
+        // As in EGo's, which has no start.
+        draft.validity[0] = if self.name == "oe-report" { "" } else { "2020-01-01" };
         draft.set(self.id, (self.value)(&quote, &hashed));
         draft
     }

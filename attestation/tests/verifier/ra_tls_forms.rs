@@ -10,7 +10,7 @@ use crate::support::forge::{Key, Machine, NOW, identity};
 use crate::support::ra_tls::{FORMS, Form, TCG, key_claim};
 use crate::support::real::sample;
 use crate::support::servers::{any_client, credentials};
-use crate::support::{Judged, assert_error, failed, pem, policy};
+use crate::support::{Judged, assert_error, failed, hex, pem, policy};
 use crate::tls::{exchange, verifier};
 
 fn saved(machine: &Machine, certificate: &[u8], lines: &str) -> Judged {
@@ -106,6 +106,23 @@ fn an_extension_that_is_cut_short_or_is_intels_is_refused_by_name() {
     let mut draft = FORMS[0].draft(&machine, &key, &key, 0);
     draft.set(TCG, vec![0xd9, 0xea, 0x62, 0x82, 0x40, 0x40]);
     assert_error!(saved(&machine, &draft.signed_by(&key), WAIVER), Input, "the tag 60000");
+}
+
+#[test]
+fn open_enclaves_report_and_evidence_verify_as_they_are_returned() {
+    let hash = ring::digest::digest(&SHA256, b"claims");
+    let machine =
+        Machine::new().with(|m| m.enclave.report_data[..32].copy_from_slice(hash.as_ref()));
+    let verify = |name: &str, claims: &[u8]| {
+        let form = FORMS.iter().find(|form| form.name == name).unwrap();
+        let lines = format!("{}report-data = '{}'", identity(), hex(hash.as_ref()));
+        machine
+            .trusting_verifier()
+            .verify(&(form.value)(&machine.evidence(), claims), &policy(&lines))
+    };
+    verify("oe-report", b"").unwrap();
+    verify("oe-evidence", b"claims").unwrap();
+    assert_error!(verify("oe-evidence", b"others"), Refused, "claims that were changed");
 }
 
 #[test]

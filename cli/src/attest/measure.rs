@@ -10,7 +10,7 @@ use super::{document, finish, in_file, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An IGVM image, an SGXS stream, a SIGSTRUCT, a signed Intel enclave or a public key; - is stdin
+    /// An IGVM image, an SGXS stream, a SIGSTRUCT, a signed enclave of Intel's SDK or Open Enclave, or a public key; - is stdin
     file: PathBuf,
     /// What to print [default: the first of these that the file has]
     #[arg(long, ignore_case = true)]

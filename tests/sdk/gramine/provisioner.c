@@ -1,4 +1,7 @@
 /* provisioner PORT: gives a secret to each enclave that Gramine's library trusts. */
+/* The next header needs this one. */
+#include <stddef.h>
+
 #include <secret_prov.h>
 
 int main(int count, char **arguments)

@@ -16,8 +16,8 @@ features_t.o: features_t.c
 	$(CC) $(INSIDE) -c $<
 
 enclave.so: enclave.cpp features_t.o
-	$(CXX) $(INSIDE) -std=c++14 -nostdinc++ -I$(SGX_SDK)/include/libcxx -o $@ $^ -nostdlib \
-		-I$(OURS)/include -Wa,-I$(CHECKOUT)/tests/fixtures -L$(OURS)/lib -lnsgx_tverify \
+	$(CXX) -I$(OURS)/include $(INSIDE) -std=c++14 -nostdinc++ -I$(SGX_SDK)/include/libcxx -o $@ $^ -nostdlib \
+		-Wa,-I$(CHECKOUT)/tests/fixtures -L$(OURS)/lib -lnsgx_tverify \
 		-L$(SGX_SDK)/lib64 -Wl,--no-undefined,-Bstatic,-Bsymbolic,-pie,-eenclave_entry \
 		-Wl,--export-dynamic,--defsym,__ImageBase=0,--gc-sections \
 		-Wl,--whole-archive -lsgx_trts -Wl,--no-whole-archive -Wl,--start-group -lsgx_tstdc \
