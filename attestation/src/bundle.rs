@@ -16,7 +16,7 @@ use crate::x509::Certificate;
 const GUIDS: [[u8; 16]; 5] = [VCEK, VLEK, ASK, ARK, CRL];
 const WANTED: &str = "certificates or a revocation list";
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Bundle {
     pub certificates: Vec<Certificate>,
     pub lists: Vec<Crl>,

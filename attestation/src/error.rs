@@ -55,7 +55,7 @@ pub(crate) use unreadable;
 
 /// Text from an untrusted file, with everything but printable ASCII escaped.
 pub(crate) fn escaped(text: &str) -> String {
-    let mut result = String::new();
+    let mut result = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
             ' '..='~' => result.push(character),

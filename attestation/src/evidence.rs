@@ -1,5 +1,7 @@
 //! Reads nsgx evidence and checks the links inside it. `docs/evidence.md` specifies both.
 
+use alloc::sync::Arc;
+
 use nsgx_abi::evidence::{self as abi, Header};
 use nsgx_abi::sgx::{ReportBody, attribute};
 use serde::Serialize;
@@ -16,7 +18,7 @@ pub(crate) struct Evidence {
     fixed: abi::Evidence,
     pub report: Report,
     /// What the host added.
-    pub carried: Bundle,
+    pub carried: Arc<Bundle>,
     /// For evidence out of an RA-TLS certificate.
     pub tls: Option<TlsClaims>,
 }
@@ -33,6 +35,11 @@ pub fn is_evidence(quote: &[u8]) -> bool {
 
 impl Evidence {
     pub fn new(bytes: &[u8]) -> Result<Self> {
+        Self::with_table(bytes, None)
+    }
+
+    /// `read` is what the bytes of its table have been read as before.
+    pub fn with_table(bytes: &[u8], read: Option<Arc<Bundle>>) -> Result<Self> {
         let short = |wanted: usize| {
             unreadable!("the evidence is cut short: found {} bytes, wanted {wanted}", bytes.len())
         };
@@ -69,8 +76,10 @@ impl Evidence {
             return refuse(format!("{} bytes", bytes.len()), format!("at most {}", abi::MAX_SIZE));
         }
         let carried = match (fixed.certificates_type.get(), table) {
-            (abi::CERTIFICATES_NONE, []) => Bundle::default(),
-            (abi::CERTIFICATES_GUID_TABLE, [_, ..]) => Bundle::table(table)?,
+            (abi::CERTIFICATES_NONE, []) => Arc::default(),
+            (abi::CERTIFICATES_GUID_TABLE, [_, ..]) => {
+                read.map_or_else(|| Bundle::table(table).map(Arc::new), Ok)?
+            }
             (kind, _) => {
                 let found = format!("{inner} bytes of certificates of type {kind}");
                 return refuse(found, "none of type 0, or a table of type 1".into());

@@ -106,8 +106,9 @@ impl<'de> Deserialize<'de> for ReportData {
 }
 
 pub(crate) fn encode(bytes: &[u8]) -> String {
-    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+    let mut digits = vec![0; 2 * bytes.len()];
+    ::hex::encode_to_slice(bytes, &mut digits).expect("it has room");
+    String::from_utf8(digits).expect("they are ASCII")
 }
 
 /// The values of the digits in `text`, or the first character that is none.

@@ -1,6 +1,6 @@
 //! The verifier: what it has been given, and the two questions that it answers.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
 use crate::advisories::Advisories;
@@ -15,10 +15,12 @@ use crate::platform::*;
 use crate::policy::Subject;
 use crate::report::Report;
 use crate::x509::{Certificate, Signed};
-use crate::{Hex, Policy, Verdict, appraise, is_evidence};
+use crate::{Hex, MAX_INPUT_SIZE, Policy, Verdict, appraise, is_evidence};
 
 /// The most good signatures that a verifier remembers.
 const REMEMBERED: usize = 16384;
+/// The most certificate tables, at about 25 KiB each for AMD's chain.
+const TABLES: usize = 4096;
 const ATTESTATION: &str = "nsgx evidence or an SNP report";
 
 /// Checks evidence and SNP reports against AMD's roots, or against others that it is given.
@@ -45,6 +47,8 @@ pub struct Verifier {
     key_server: Option<crate::KeyServer>,
     /// The fingerprint of what was signed, and the digest of the key that did.
     good_signatures: Arc<Mutex<BTreeSet<[Hex<32>; 2]>>>,
+    /// Those of evidence that was trusted, by their digest. Reading one costs half a signature.
+    tables: Arc<Mutex<BTreeMap<Hex<32>, Arc<Bundle>>>>,
 }
 
 impl Verifier {
@@ -134,6 +138,9 @@ impl Verifier {
     ///
     /// The policy must name a monitor and an enclave, and give report data or waive it.
     pub fn verify(&self, evidence: &[u8], policy: &Policy) -> Result<Verdict> {
+        if is_evidence(evidence) && evidence.len() <= MAX_INPUT_SIZE {
+            return self.raw(evidence, policy, Subject::Evidence);
+        }
         self.dated(|| match Content::read(evidence)?.or_its_evidence()? {
             Content::Evidence(evidence) => {
                 policy.validate(Subject::Evidence)?;
@@ -163,8 +170,19 @@ impl Verifier {
         if !is_evidence(evidence) {
             return Err(unreadable!("found something else, wanted raw nsgx evidence"));
         }
-        policy.validate(subject)?;
-        self.dated(|| self.judge_evidence(&Evidence::new(evidence)?, policy))
+        let table = evidence.get(size_of::<nsgx_abi::evidence::Evidence>()..).unwrap_or_default();
+        let digest = Hex::digest::<sha2::Sha256>(&[table]);
+        let known = locked(&self.tables).get(&digest).cloned();
+        self.dated(|| {
+            let evidence = Evidence::with_table(evidence, known)?;
+            policy.validate(subject)?;
+            let verdict = self.judge_evidence(&evidence, policy)?;
+            let mut tables = locked(&self.tables);
+            if tables.insert(digest, evidence.carried).is_none() && tables.len() > TABLES {
+                tables.pop_first();
+            }
+            Ok(verdict)
+        })
     }
 
     /// Verifies a bare SNP report from any VM. `Ok` means that it is genuine and meets the policy;

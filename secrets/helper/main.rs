@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
 
-use clap::Parser;
+use clap::{ArgGroup, Parser};
 use nsgx_secrets::{Result, Server, Token, Vault};
 
 /// Gets secrets from Vault with a token from `nsgx serve`, and starts a program with them
@@ -18,6 +18,7 @@ use nsgx_secrets::{Result, Server, Token, Vault};
 /// measured. It reads no file of settings and writes no file.
 #[derive(Parser)]
 #[command(name = "nsgx-secrets", version, max_term_width = 100)]
+#[command(group = ArgGroup::new("wanted").args(["env", "key", "token"]).multiple(true).required(true))]
 struct Args {
     /// The --issuer of `nsgx serve`
     #[arg(long, value_name = "URL")]
@@ -43,8 +44,8 @@ struct Args {
     /// The role to log in as
     #[arg(long, value_name = "NAME")]
     role: Option<String>,
-    /// Judge the servers' certificates at this time if the host's clock shows an earlier one
-    #[arg(long, value_name = "RFC3339", value_parser = humantime::parse_rfc3339)]
+    /// Judge the servers' certificates at this date or RFC 3339 time if the host's clock shows an earlier one
+    #[arg(long, value_name = "DATE", value_parser = nsgx_attestation::parse_time)]
     not_before: Option<SystemTime>,
 
     /// Set a variable to a secret, like PASSWORD=secret/data/payments#password
@@ -53,8 +54,8 @@ struct Args {
     /// Set the key of Gramine's encrypted files to a secret of 32 hex digits
     #[arg(long, value_name = "NAME=PATH#FIELD", value_parser = secret, requires = "vault")]
     key: Vec<Secret>,
-    /// Set a variable to a token for another consumer
-    #[arg(long, value_name = "NAME=CONSUMER", value_parser = assignment)]
+    /// Set a variable to a token for another consumer; the issuer needs TLS, or the guest could choose it
+    #[arg(long, value_name = "NAME=CONSUMER", value_parser = assignment, requires = "issuer_ca")]
     token: Vec<(String, String)>,
     /// The program, by its path in the enclave, and its arguments
     #[arg(last = true, required = true)]
@@ -84,8 +85,12 @@ fn secret(text: &str) -> std::result::Result<Secret, &'static str> {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = start(Args::parse());
-    eprintln!("nsgx-secrets: {error}");
+    match Args::try_parse().map(start) {
+        Ok(Err(error)) => eprintln!("nsgx-secrets: {error}"),
+        Err(error) if error.use_stderr() => eprint!("{error}"),
+        Err(help) => help.exit(),
+    }
+    // As for `nsgx run`, so that it is not taken for the program's.
     ExitCode::from(125)
 }
 

@@ -46,7 +46,7 @@ impl Vault {
     }
 
     /// Stores the secret, and gives it to the role `payments` for tokens of these enclaves.
-    pub fn trust(&self, issuer: &str, enclaves: &[&str]) {
+    pub fn trust(&self, issuer: &str, issuers_ca: &str, enclaves: &[&str]) {
         let role = json!({
             "role_type": "jwt",
             "user_claim": "sub",
@@ -62,7 +62,7 @@ impl Vault {
             ("sys/auth/jwt", json!({ "type": "jwt" })),
             (
                 "auth/jwt/config",
-                json!({ "oidc_discovery_url": issuer, "jwt_supported_algs": ["ES256"] }),
+                json!({ "oidc_discovery_url": issuer, "oidc_discovery_ca_pem": issuers_ca, "jwt_supported_algs": ["ES256"] }),
             ),
             ("auth/jwt/role/payments", role),
         ] {

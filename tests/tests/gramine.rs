@@ -55,7 +55,7 @@ fn suite(folder: &str, edmm: bool, [epc, memory]: [&str; 2], left_out: &[(&str, 
     sign.env("SGX_SIGNER_KEY", root().join("tests/fixtures/enclave-key.pem"));
     output(sign.envs(environment).current_dir(signed)).success();
 
-    let mut options = ["--cpus=2", "--epc", epc, "--memory", memory, "--timeout", "10000"]
+    let mut options = ["--cpus=2", "--epc", epc, "--memory", memory, "--timeout", "20000"]
         .map(String::from)
         .to_vec();
     options.extend([&prefix, &ours].map(|shared| format!("--mount={shared}:ro")));

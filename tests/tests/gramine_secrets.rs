@@ -27,6 +27,7 @@ impl Site {
             format!("{prefix}/lib/x86_64-linux-gnu:{}", text(built("lib/nsgx/sdk/lib")));
         let sandbox = Sandbox::new();
         fs::create_dir(sandbox.dir().join("disk")).unwrap();
+        fs::write(sandbox.dir().join("hosts"), "127.0.0.1 localhost\n").unwrap();
         Some(Self { sandbox, prefix, libraries })
     }
 
@@ -184,7 +185,7 @@ fn the_helper_starts_a_program_with_its_secrets_from_vault() {
     let mut vm = site.boot(&[&forwards[0], &forwards[1]]);
 
     let (issuer, url) = (
-        format!("http://127.0.0.1:{}", to_issuer.port),
+        format!("https://localhost:{}", to_issuer.port),
         format!("https://127.0.0.1:{}", vault.port),
     );
     let helper = text(built("lib/nsgx/sdk/bin/nsgx-secrets"));
@@ -193,6 +194,8 @@ fn the_helper_starts_a_program_with_its_secrets_from_vault() {
     let arguments = [
         [&*helper, "--policy=payments"],
         ["--issuer", &issuer],
+        ["--issuer-ca", &vault.ca],
+        ["--not-before", "2026-01-01"],
         ["--vault", &url],
         ["--vault-ca", &vault.ca],
         ["--role", "payments"],
@@ -210,9 +213,14 @@ fn the_helper_starts_a_program_with_its_secrets_from_vault() {
     site.nsgx(&["rotate-keys", &keys]).success();
     let line =
         ["serve", "--policies=.", "--trust-root=root.pem", "--keys", &keys, "--issuer", &issuer];
-    let (_service, url) = start_service(nsgx().current_dir(site.sandbox.dir()).args(line));
+    // Vault's own certificate is for the same name.
+    let tls = ["cert", "key"].map(|kind| {
+        format!("--tls-{kind}={}", text(site.sandbox.path(&format!("vault/vault-{kind}.pem"))))
+    });
+    let (_service, url) =
+        start_service(nsgx().current_dir(site.sandbox.dir()).args(line).args(tls));
     to_issuer.redirect(url.rsplit(':').next().unwrap().parse().unwrap(), Default::default());
-    vault.trust(&issuer, &[&enclave]);
+    vault.trust(&issuer, &vault.ca, &[&enclave]);
 
     let files = "find . -type f -exec cksum {} + | sort";
     let before = vm.sh(files).stdout;
@@ -220,7 +228,14 @@ fn the_helper_starts_a_program_with_its_secrets_from_vault() {
     vm.sh(&format!("{} >&2", site.gramine("stranger")))
         .failure(125, "the evidence fails mrenclave");
     assert_eq!(vm.sh(files).stdout, before);
-    vm.sh(&format!("'{helper}' --issuer {issuer} --policy payments --token A=b -- /bin/true"))
-        .failure(125, "This runs in gramine-sgx");
+    let outside = format!("'{helper}' --issuer {issuer} --policy payments");
+    let with_tls = format!("{outside} --issuer-ca '{}'", vault.ca);
+    for (line, why) in [
+        (format!("{with_tls} --token A=b"), "This runs in gramine-sgx"),
+        (format!("{outside} --token A=b"), "--issuer-ca"),
+        (with_tls, "--env"),
+    ] {
+        vm.sh(&format!("{line} -- /bin/true")).failure(125, why);
+    }
     vm.finish();
 }

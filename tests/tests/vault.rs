@@ -62,7 +62,7 @@ fn only_the_right_enclave_gets_the_secret_and_the_guest_sees_nothing() {
     let (mut service, url) = serve(&[]);
     to_issuer.redirect(port(&url), Duration::ZERO);
     // The last two have an MRENCLAVE that the role takes, so only their audience can fail.
-    vault.trust(&issuer, &[&right, &lax, &elsewhere]);
+    vault.trust(&issuer, "", &[&right, &lax, &elsewhere]);
 
     let runner = built("fortanix/bin/ftxsgx-runner");
     let mut run = |name: &str, signature: &str| {
@@ -83,7 +83,7 @@ fn only_the_right_enclave_gets_the_secret_and_the_guest_sees_nothing() {
     run("stranger", "coresident").failure(255, "403 Forbidden: the evidence fails mrenclave");
     run("right", "dummy").failure(255, "403 Forbidden: the evidence fails debug-enclave");
     run("sibling", "coresident")
-        .failure(255, "mrenclave\\\" does not match any associated bound claim");
+        .failure(255, "mrenclave\" does not match any associated bound claim");
     run("lax", "dummy").failure(255, "audience claim does not match");
     run("elsewhere", "coresident").failure(255, "audience claim does not match");
 

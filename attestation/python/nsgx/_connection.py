@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import http.client
 import io
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from ._nsgx import Policy, Stream, Verdict, Verifier, connect
@@ -59,13 +60,13 @@ class Connection:
 
 
 class HTTPConnection(http.client.HTTPConnection):
-    """HTTP to an enclave that meets a policy. Each time that it connects, it checks the evidence."""
+    """HTTP to an enclave that meets a policy. It checks the evidence of each connection."""
 
     def __init__(
         self, host: str, port: int, verifier: Verifier, policy: Policy, timeout: float = 30
     ) -> None:
         super().__init__(host, port)
-        self._connect = lambda: Connection(host, port, verifier, policy, timeout)
+        self._connect = partial(Connection, host, port, verifier, policy, timeout)
 
     def connect(self) -> None:
         self.sock = self._connect()

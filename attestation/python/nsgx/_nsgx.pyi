@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, final
 _File: TypeAlias = bytes | bytearray | str
 
 class Error(Exception):
-    verdict: Verdict
+    verdict: dict[str, Any]
 
 class RefusedError(Error): ...
 class UnreadableError(Error): ...
@@ -19,8 +19,6 @@ class Policy:
 
 @final
 class Verdict:
-    @property
-    def trusted(self) -> bool: ...
     @property
     def mrenclave(self) -> bytes | None: ...
     @property

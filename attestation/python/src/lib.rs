@@ -129,7 +129,7 @@ impl Verifier {
             }
             judge(&self.0, file.bytes(), &policy)
         });
-        result.map(Verdict::from).map_err(raise)
+        result.map(Verdict).map_err(raise)
     }
 }
 

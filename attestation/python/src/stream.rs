@@ -37,7 +37,7 @@ pub(crate) fn connect(
     stream.sock.set_read_timeout(Some(limit))?;
     stream.sock.set_write_timeout(Some(limit))?;
     stream.sock.set_nodelay(true)?;
-    Ok((Stream(stream), verdict.into()))
+    Ok((Stream(stream), Verdict(verdict)))
 }
 
 #[pymethods]

@@ -5,7 +5,12 @@ use pyo3::create_exception;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
-create_exception!(nsgx, Error, PyException, "Nothing was trusted. `verdict` has the details.");
+create_exception!(
+    nsgx,
+    Error,
+    PyException,
+    "Nothing was trusted. `verdict` has the details, as a dictionary."
+);
 create_exception!(nsgx, RefusedError, Error, "A check failed.");
 create_exception!(nsgx, UnreadableError, Error, "A file or a value can't be read.");
 create_exception!(
@@ -16,56 +21,34 @@ create_exception!(
 );
 create_exception!(nsgx, PolicyError, Error, "The policy can't be read, or proves nothing.");
 
-/// What a verification found.
+/// What a verification that trusted its input found.
 #[pyclass(frozen, module = "nsgx")]
-pub struct Verdict(Result<rust::Verdict, rust::Error>);
-
-impl From<rust::Verdict> for Verdict {
-    fn from(verdict: rust::Verdict) -> Self {
-        Self(Ok(verdict))
-    }
-}
+pub struct Verdict(pub rust::Verdict);
 
 #[pymethods]
 impl Verdict {
-    /// False only for that of an exception.
-    #[getter]
-    fn trusted(&self) -> bool {
-        self.0.is_ok()
-    }
-
-    fn __bool__(&self) -> bool {
-        self.trusted()
-    }
-
-    /// A trusted enclave's.
+    /// `None` for a bare report.
     #[getter]
     fn mrenclave(&self) -> Option<&[u8]> {
-        Some(&self.claims()?.enclave.as_ref()?.mrenclave.0)
+        Some(&self.0.claims.as_ref()?.enclave.as_ref()?.mrenclave.0)
     }
 
-    /// A trusted enclave's.
+    /// `None` for a bare report.
     #[getter]
     fn mrsigner(&self) -> Option<&[u8]> {
-        Some(&self.claims()?.enclave.as_ref()?.mrsigner.0)
+        Some(&self.0.claims.as_ref()?.enclave.as_ref()?.mrsigner.0)
     }
 
-    /// The 64 bytes of a trusted enclave, or of a trusted bare report.
+    /// The 64 bytes of the enclave, or of a bare report.
     #[getter]
     fn report_data(&self) -> Option<&[u8]> {
-        let Claims { enclave, snp, .. } = self.claims()?;
+        let Claims { enclave, snp, .. } = self.0.claims.as_ref()?;
         Some(&enclave.as_ref().map_or(&snp.report_data, |enclave| &enclave.report_data).0)
     }
 
     /// Each check and every claim, as `nsgx verify --json` prints them.
     fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        from_json(py, &to_json(&self.0))
-    }
-}
-
-impl Verdict {
-    fn claims(&self) -> Option<&Claims> {
-        self.0.as_ref().ok()?.claims.as_ref()
+        from_json(py, &to_json(&Ok(self.0.clone())))
     }
 }
 
@@ -81,6 +64,7 @@ pub fn raise(error: rust::Error) -> PyErr {
         _ => RefusedError::new_err,
     };
     let raised = new(error.to_string());
-    let attached = Python::attach(|py| raised.value(py).setattr("verdict", Verdict(Err(error))));
+    let json = to_json(&Err(error));
+    let attached = Python::attach(|py| raised.value(py).setattr("verdict", from_json(py, &json)?));
     attached.err().unwrap_or(raised)
 }

@@ -1,6 +1,7 @@
 """run.py CASE...: prints the installed package's results for these folders."""
 
 import json
+import pickle
 import sys
 from datetime import datetime, timezone
 from pathlib import Path
@@ -20,12 +21,13 @@ for folder in map(Path, sys.argv[1:]):
     [file] = files.get("evidence") or files["report"]
     try:
         verdict = verify(file, nsgx.Policy(files["policy"][0]), *files.get("nonce", []))
-        assert verdict.trusted and len(verdict.report_data) == 64
+        assert len(verdict.report_data) == 64
+        verdict = verdict.to_dict()
     except nsgx.Error as error:
-        verdict = error.verdict
-        assert not verdict and verdict.mrenclave is None
+        # As it would come back from a pool of processes.
+        verdict = pickle.loads(pickle.dumps(error)).verdict
     try:
         document = nsgx.inspect(file)
     except nsgx.UnreadableError:
         document = None
-    print(json.dumps([verdict.to_dict(), document]))
+    print(json.dumps([verdict, document]))

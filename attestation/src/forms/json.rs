@@ -1,6 +1,8 @@
 //! The JSON in which Trustee, configfs-tsm clients, go-sev-guest and Azure keep reports and
 //! certificates. Members are found by name at any depth, since services nest one another's.
 
+use alloc::sync::Arc;
+
 use serde_json::{Map, Value};
 
 use super::{Content, PEM, fields};
@@ -51,7 +53,7 @@ pub(super) fn read(value: &Value, layers: u8) -> Result<Content> {
             Content::Report(report, carried)
         }
         Some(Content::Evidence(mut evidence)) => {
-            evidence.carried.add_hosts(finds.bundle);
+            Arc::make_mut(&mut evidence.carried).add_hosts(finds.bundle);
             Content::Evidence(evidence)
         }
         _ if !finds.bundle.is_empty() || finds.has_empty_table => Content::Bundle(finds.bundle),

@@ -83,6 +83,9 @@ fn cases() -> Vec<(u8, Files)> {
             ),
         ),
     ];
+    // No evidence, but `inspect` checks its signature.
+    let sigstruct = fs::read(built("examples/key-vault.sig")).unwrap();
+    cases.extend([flipped(&sigstruct, 960 * 8), sigstruct].map(|bytes| (2, file(bytes))));
     // The header, the enclave's report, its signature, the AIK, the SNP report and its signature.
     cases.extend(
         [8, 112, 440, 540, 800, 1310].map(|at| (1, file(flipped(&machine.evidence(), at * 8 + 2)))),

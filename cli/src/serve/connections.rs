@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -23,8 +23,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::issuer::Issuer;
-use super::routes;
 use super::watched::Watched;
+use super::{read_text, routes};
 use crate::message::tell;
 
 const MAX_HEAD: usize = 16 << 10;
@@ -38,15 +38,18 @@ pub struct Limits {
 }
 
 pub fn tls(chain: &Path, key: &Path) -> Result<ServerConfig> {
-    let wanted =
-        |path: &Path, what: &str| format!("cannot read {what} in PEM from {}", path.display());
-    let certificates =
-        CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let certificates = certificates.with_context(|| wanted(chain, "certificates"))?;
-    ensure!(!certificates.is_empty(), wanted(chain, "certificates"));
+    let read =
+        |path: &Path| read_text(path).with_context(|| format!("cannot read {}", path.display()));
+    let certificates: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read(chain)?.as_bytes()).collect();
+    let certificates = certificates.ok().filter(|found| !found.is_empty());
+    let certificates = certificates
+        .with_context(|| format!("{} has no whole certificate in PEM", chain.display()))?;
     // The parser's own message could quote the key.
-    let secret = PrivateKeyDer::from_pem_file(key).ok();
-    let secret = secret.with_context(|| wanted(key, "a private key without a passphrase"))?;
+    let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes()).ok();
+    let secret = secret.with_context(|| {
+        format!("{} has no private key in PEM without a passphrase", key.display())
+    })?;
     ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

@@ -2,20 +2,24 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use nsgx_attestation::{Error, ReportData, Verdict, Verifier};
-use nsgx_token::{Jwe, Request};
+use nsgx_token::{Jwe, Request, encode};
 use serde::Serialize;
-use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::keys::Keys;
 use super::metrics::Metrics;
 use super::policies::{NAME_RULE, Policies, is_name};
 use super::watched::Watched;
-use super::{nonce, now, show_time, token};
-use crate::message::plain;
+use super::{nonce, now, random, show_time, token};
+use crate::message::{plain, tell};
+
+pub const BUSY: &str = "too many requests are waiting";
 
 pub struct Issuer {
     pub url: String,
@@ -24,9 +28,12 @@ pub struct Issuer {
     /// For a request's body.
     pub patience: Duration,
     pub keys: Watched<Keys>,
-    pub verifier: Watched<Verifier>,
+    pub verifier: Arc<Watched<Verifier>>,
     pub policies: Watched<Policies>,
     pub metrics: Metrics,
+    /// One for each request that waits for its decision, which goes on if the client hangs up.
+    pub places: Arc<Semaphore>,
+    pub log_has_failed: AtomicBool,
 }
 
 /// Why there is no token. A stranger may read this; what a policy wants goes only to the log.
@@ -62,7 +69,7 @@ struct Decision {
     mrenclave: Option<String>,
     monitor: Option<String>,
     chip_id: Option<String>,
-    jti: Value,
+    jti: Option<String>,
     reason: Option<String>,
 }
 
@@ -76,6 +83,17 @@ impl Decision {
 }
 
 impl Issuer {
+    /// Why it can give no token to anybody, if so.
+    pub fn trouble(&self) -> Option<&'static str> {
+        if self.policies.get().0.values().all(Result::is_err) {
+            Some("no policy can be used")
+        } else if self.log_has_failed.load(Ordering::Relaxed) {
+            Some("the log can't be written")
+        } else {
+            (self.places.available_permits() == 0).then_some(BUSY)
+        }
+    }
+
     /// This may wait for the key server, and for the log's reader.
     pub fn decide(&self, peer: SocketAddr, body: Result<&[u8], Denial>) -> Result<Jwe, Denial> {
         let (start, now) = (Instant::now(), now());
@@ -84,7 +102,15 @@ impl Issuer {
         let mut result = body.and_then(|body| self.judge(body, now, &mut line));
         line.outcome = result.as_ref().map_or_else(|denial| denial.word, |_| "issued");
         line.reason = line.reason.or(result.as_ref().err().map(|denial| denial.message.clone()));
-        if io::stdout().write_all(format!("{}\n", json!(line)).as_bytes()).is_err() {
+        let text = serde_json::to_string(&line).expect("it has only strings") + "\n";
+        let written = io::stdout().write_all(text.as_bytes());
+        let had_failed = self.log_has_failed.swap(written.is_err(), Ordering::Relaxed);
+        if let Err(error) = written {
+            if !had_failed {
+                tell(&format!(
+                    "no token is given while the log can't be written to stdout: {error}"
+                ));
+            }
             line.outcome = "unavailable";
             result = Err(Denial::unavailable("the decision can't be logged"));
         }
@@ -120,11 +146,13 @@ impl Issuer {
         });
         let verdict = verdict.map_err(|error| self.deny(&error, line))?;
         line.note(&verdict);
-        let claims = token::claims(self, &request, &verdict, now).map_err(Denial::unavailable)?;
+        let id = encode(random::<16>());
+        let claims =
+            token::claims(self, &request, &verdict, &id, now).map_err(Denial::unavailable)?;
         let token = keys.signer(now).sign(&claims).map_err(Denial::unavailable)?;
         let answer = token::encrypt(token, &request.key);
         let answer = answer.ok_or_else(|| Denial::unreadable("the key is no point of P-256"))?;
-        line.jti = claims["jti"].clone();
+        line.jti = Some(id);
         Ok(answer)
     }
 

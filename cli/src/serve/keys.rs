@@ -1,7 +1,7 @@
 //! The file of signing keys. Each has a time from which it signs, so replicas that share the file
 //! change keys together, with no word between them.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
@@ -15,7 +15,7 @@ use nsgx_token::{Bytes, PublicKey, encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{MAX_LIFETIME, show_time};
+use super::{MAX_LIFETIME, read_text, show_time};
 
 const VERSION: u64 = 1;
 /// How long a key is kept after the next one has begun: its tokens' life, and as much for clocks.
@@ -80,23 +80,23 @@ impl Key {
     }
 
     /// A JWT with these claims.
-    pub fn sign(&self, claims: &Value) -> Result<String> {
-        let header = json!({ "alg": "ES256", "typ": "JWT", "kid": self.id });
-        let signed = format!("{}.{}", encode(header.to_string()), encode(claims.to_string()));
+    pub fn sign(&self, claims: &[u8]) -> Result<String> {
+        let header = format!(r#"{{"alg":"ES256","typ":"JWT","kid":"{}"}}"#, self.id);
+        let signed = [encode(header), encode(claims)].join(".");
         let signature = self.pair.sign(&SystemRandom::new(), signed.as_bytes())?;
-        Ok(format!("{signed}.{}", encode(signature)))
+        Ok([signed, encode(signature)].join("."))
     }
 }
 
 fn read(path: &Path) -> Result<Stored> {
     let name = path.display();
-    let bytes = fs::read(path).map_err(|error| match error.kind() {
+    let text = read_text(path).map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{name} is missing; make it with: nsgx rotate-keys {name}"),
         _ => anyhow!("cannot read {name}: {error}"),
     })?;
     // Serde's own message could quote a key.
     let wrong = |_| anyhow!("{name} is not a whole file of keys, as nsgx rotate-keys writes it");
-    let file: Value = serde_json::from_slice(&bytes).map_err(wrong)?;
+    let file: Value = serde_json::from_str(&text).map_err(wrong)?;
     if let Some(version) = file["version"].as_u64() {
         ensure!(
             version == VERSION,
@@ -118,7 +118,8 @@ pub fn rotate(path: &Path, now: u64, delay: u64) -> Result<String> {
     let lock = File::open(folder).with_context(cannot_write)?;
     lock.lock().with_context(cannot_write)?;
 
-    let old = path.metadata().ok();
+    // A link that leads nowhere is not a missing file: its keys may be on a volume that is not mounted.
+    let old = path.symlink_metadata().ok();
     let mut keys = if old.is_some() { read(&path)?.keys } else { Vec::new() };
     let dropped =
         keys.iter().rposition(|key| key.signs_from.saturating_add(KEPT) <= now).unwrap_or(0);

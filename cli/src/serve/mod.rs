@@ -11,7 +11,7 @@ mod token;
 mod watched;
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -20,12 +20,17 @@ use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
 use clap::value_parser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::Semaphore;
 
 use self::issuer::Issuer;
 use self::keys::Keys;
 use self::watched::Watched;
 use crate::attest::trust::{MOST_DOWNLOADS, Trust};
 use crate::message::tell;
+
+/// The C library's took a tenth of a token's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The most seconds that a token or a nonce lasts, and so that a key is needed after its last use.
 const MAX_LIFETIME: u64 = 3600;
@@ -107,9 +112,20 @@ fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("AWS-LC aborts rather than fail");
+    bytes
+}
+
 fn show_time(seconds: u64) -> String {
     humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
         .to_string()
+}
+
+/// A file in UTF-8, or in UTF-16 after its byte order mark.
+fn read_text(path: &Path) -> std::io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into_owned())
 }
 
 fn serve(args: Args) -> Result<()> {
@@ -129,11 +145,13 @@ fn serve(args: Args) -> Result<()> {
     });
     let tls = tls.transpose()?.map(Arc::new);
     let keys = Watched::new("the keys", vec![args.keys.clone()], move || Keys::read(&args.keys))?;
+    let trust_files = args.trust.files();
     let verifier =
-        Watched::new("the certificates and advisories", args.trust.files(), move || {
+        Watched::new("the certificates and advisories", trust_files.clone(), move || {
             Ok(args.trust.verifier()?)
         })?;
-    let policies = policies::watch(args.policies, &verifier.get())?;
+    let verifier = Arc::new(verifier);
+    let policies = policies::watch(args.policies, verifier.clone(), trust_files)?;
 
     let listener = TcpListener::bind(args.listen);
     let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
@@ -155,6 +173,8 @@ fn serve(args: Args) -> Result<()> {
         verifier,
         policies,
         metrics: metrics::Metrics::new(),
+        places: Arc::new(Semaphore::new(limits.connections as usize)),
+        log_has_failed: false.into(),
     });
     let (reloaded, reloaded_tls) = (issuer.clone(), tls.clone());
     std::thread::spawn(move || {

@@ -2,16 +2,15 @@
 //!
 //! One may be answered twice. That gives the same enclave a second token, which nobody else can read.
 
-use aws_lc_rs::{hmac, rand};
+use aws_lc_rs::hmac;
 
 use super::keys::Keys;
+use super::random;
 
 const SIGNED: usize = 8 + 16;
 
 pub fn new(keys: &Keys, now: u64, lifetime: u64) -> Vec<u8> {
-    let mut random = [0; 16];
-    rand::fill(&mut random).expect("AWS-LC aborts rather than fail");
-    let signed = [&(now + lifetime).to_be_bytes()[..], &random].concat();
+    let signed = [&(now + lifetime).to_be_bytes()[..], &random::<16>()].concat();
     [&signed, hmac::sign(&keys.signer(now).for_nonces, &signed).as_ref()].concat()
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use nsgx_attestation::{Error, Policy, Verifier};
@@ -13,7 +14,7 @@ use crate::message::tell;
 
 pub const NAME_RULE: &str = "1 to 64 letters, digits, dots, hyphens or underscores";
 
-/// Each policy by its name, or why it can't be read. Such a one admits nobody: its last version may
+/// Each policy by its name, or why it can't be used. Such a one admits nobody: its last version may
 /// be what the edit was meant to forbid.
 pub struct Policies(pub BTreeMap<String, Result<Policy, String>>);
 
@@ -29,16 +30,18 @@ pub fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
-/// At the start, each policy must be good.
-pub fn watch(folder: PathBuf, verifier: &Verifier) -> Result<Watched<Policies>> {
-    let first = read(&folder)?;
+/// At the start, each policy must be good. They are checked anew when the verifier's files change,
+/// since those say which advisories a policy can name.
+pub fn watch(
+    folder: PathBuf,
+    verifier: Arc<Watched<Verifier>>,
+    verifiers_files: Vec<PathBuf>,
+) -> Result<Watched<Policies>> {
+    let first = read(&folder, &verifier.get())?;
     ensure!(!first.0.is_empty(), "{} has no file NAME.toml", folder.display());
-    for (name, policy) in first.0 {
-        let policy = policy.map_err(anyhow::Error::msg)?;
-        verifier.check_policy(&policy).with_context(|| format!("the policy {name}"))?;
-    }
-    Watched::new("the policies", vec![folder.clone()], move || {
-        let policies = read(&folder).unwrap_or_else(|error| {
+    first.0.into_values().try_for_each(|policy| policy.map(drop)).map_err(anyhow::Error::msg)?;
+    Watched::new("the policies", [vec![folder.clone()], verifiers_files].concat(), move || {
+        let policies = read(&folder, &verifier.get()).unwrap_or_else(|error| {
             tell(&format!("all policies are withdrawn: {error:#}"));
             Policies(BTreeMap::new())
         });
@@ -49,7 +52,7 @@ pub fn watch(folder: PathBuf, verifier: &Verifier) -> Result<Watched<Policies>> 
     })
 }
 
-fn read(folder: &Path) -> Result<Policies> {
+fn read(folder: &Path, verifier: &Verifier) -> Result<Policies> {
     let mut policies = BTreeMap::new();
     for entry in
         fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?
@@ -61,19 +64,19 @@ fn read(folder: &Path) -> Result<Policies> {
         if !is_toml || name.starts_with('.') {
             continue;
         }
-        let parse = |file: &[u8]| match Policy::parse(file) {
-            _ if !is_name(&name) => Err(Error::Input(format!("wanted a name of {NAME_RULE}"))),
-            _ if policies.contains_key(&name) => {
-                Err(Error::Input("two files have this name".into()))
+        let parse = |file: &[u8]| {
+            if !is_name(&name) || policies.contains_key(&name) {
+                return Err(Error::Input(format!("wanted a name of its own, of {NAME_RULE}")));
             }
-            result => result.map_err(|error| Error::Input(error.to_string())),
-        };
-        let policy = load(&path, parse).map_err(|error| error.to_string()).map(|mut policy| {
+            let mut policy = Policy::parse(file)?;
             // Each request brings its own.
             (policy.report_data, policy.any_report_data) = (None, false);
-            policy
-        });
-        policies.insert(name, policy);
+            verifier.check_policy(&policy).map(|()| policy)
+        };
+        // Only an error about the input is given the file's name.
+        let policy =
+            load(&path, |file| parse(file).map_err(|error| Error::Input(error.to_string())));
+        policies.insert(name, policy.map_err(|error| error.to_string()));
     }
     Ok(Policies(policies))
 }

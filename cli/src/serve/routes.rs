@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::State;
@@ -13,7 +14,7 @@ use axum::{Extension, Json, Router};
 use nsgx_token::{Bytes, Challenge, Failure, Jwe, NONCE_PATH, TOKEN_PATH};
 use serde_json::{Value, json};
 
-use super::issuer::{Denial, Issuer};
+use super::issuer::{BUSY, Denial, Issuer};
 use super::{nonce, now};
 
 /// The largest evidence takes a third of it.
@@ -65,9 +66,16 @@ async fn token(
         let read = tokio::time::timeout(issuer.patience, to_bytes(body, MAX_BODY)).await;
         read.map_or_else(too_slow, |body| body.map_err(|_| too_large()))
     };
-    let decide = move || match body {
-        Ok(body) => issuer.decide(peer, Ok(&body)),
-        Err(denial) => issuer.decide(peer, Err(denial)),
+    let place = issuer.places.clone().try_acquire_owned().map_err(|_| {
+        issuer.metrics.count(String::new(), "unavailable", Duration::ZERO);
+        Denial::unavailable(BUSY)
+    })?;
+    let decide = move || {
+        let _place = place;
+        match body {
+            Ok(body) => issuer.decide(peer, Ok(&body)),
+            Err(denial) => issuer.decide(peer, Err(denial)),
+        }
     };
     tokio::task::spawn_blocking(decide).await.map_err(Denial::unavailable)?.map(Json)
 }
@@ -88,10 +96,10 @@ async fn keys(State(issuer): Shared) -> impl IntoResponse {
     ([(CACHE_CONTROL, "max-age=300")], Json(issuer.keys.get().published()))
 }
 
-async fn health(State(issuer): Shared) -> (StatusCode, &'static str) {
-    match issuer.policies.get().0.values().any(Result::is_ok) {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "no policy can be read\n"),
+async fn health(State(issuer): Shared) -> (StatusCode, String) {
+    match issuer.trouble() {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
     }
 }
 

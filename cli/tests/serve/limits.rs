@@ -2,11 +2,13 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 use std::time::Duration;
 
 use nsgx_attestation_support::forge::Machine;
 use nsgx_attestation_support::servers::{MockKds, Reply, files};
 use nsgx_secrets::Token;
+use nsgx_tests::Running;
 use nsgx_token::{Bytes, PublicKey};
 use serde_json::json;
 
@@ -67,6 +69,28 @@ fn past_the_limit_a_client_is_turned_away_at_once() {
         .and_then(|()| first.read_to_string(&mut metrics))
         .unwrap();
     assert!(metrics.contains("nsgx_dropped_connections_total 1\n"), "{metrics}");
+}
+
+#[test]
+fn requests_of_clients_that_have_hung_up_do_not_pile_up_behind_a_stalled_log() {
+    let site = Site::new();
+    // Nobody reads the pipe, and it is full.
+    let fill =
+        "mkfifo log; exec 3<>log; dd if=/dev/zero of=log oflag=nonblock bs=1; echo full; sleep 900";
+    let mut holder =
+        Running::start(Command::new("sh").args(["-c", fill]).current_dir(site.path("")));
+    holder.expect("full");
+    let service = site.serve_with_log("--max-connections 4", "log");
+    let is_busy = |_| {
+        let mut client = connect(&service);
+        let _ = client.write_all(b"POST /v1/token HTTP/1.1\r\ncontent-length: 0\r\n\r\n");
+        std::thread::sleep(Duration::from_millis(100));
+        drop(client);
+        answer_to(&service, "GET /healthz HTTP/1.0\r\n\r\n")
+            .ends_with("too many requests are waiting\n")
+    };
+    assert!((0..1000).any(is_busy));
+    assert_eq!(service.ask("/v1/token", Some("")).0, 503);
 }
 
 #[test]

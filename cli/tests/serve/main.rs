@@ -15,6 +15,7 @@ use nsgx_secrets::{Result, Server, Token};
 use nsgx_tests::{Output, Running, output, start_service};
 use serde_json::Value;
 
+const NSGX: &str = env!("CARGO_BIN_EXE_nsgx");
 const ISSUER: &str = "http://issuer.example";
 
 /// A folder with keys, a machine's root and the policy `strict`.
@@ -42,24 +43,30 @@ impl Site {
         fs::write(self.path(&format!("policies/{name}.toml")), text).unwrap();
     }
 
-    fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_nsgx"));
+    fn command(&self, program: &str, line: &str) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(&self.folder).env("XDG_CACHE_HOME", self.path("cache"));
         command.args(line.split_whitespace());
         command
     }
 
     fn nsgx(&self, line: &str) -> Output {
-        output(&mut self.command(line))
+        output(&mut self.command(NSGX, line))
     }
 
     /// Unless the flags name an issuer, it is [`ISSUER`].
     fn serve(&self, flags: &str) -> Service {
+        self.serve_with_log(flags, "/dev/stdout")
+    }
+
+    fn serve_with_log(&self, flags: &str, log: &str) -> Service {
         let issuer =
             if flags.contains("--issuer") { String::new() } else { format!("--issuer {ISSUER}") };
         let line =
             format!("serve --policies policies --keys keys --trust-root root {issuer} {flags}");
-        let (running, url) = start_service(&mut self.command(&line));
+        let mut command = self.command("sh", "-c");
+        command.args([r#"exec "$@" 1<>"$0""#, log, NSGX]).args(line.split_whitespace());
+        let (running, url) = start_service(&mut command);
         Service { running, address: url.split("//").nth(1).unwrap().into() }
     }
 }

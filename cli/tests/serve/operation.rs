@@ -36,7 +36,7 @@ fn it_does_not_start_on_settings_that_are_unsafe_or_broken() {
         "is not the key of",
     );
     for (name, text, why) in [
-        ("open", "version = 1", "the policy open: no monitor is named"),
+        ("open", "version = 1", "open.toml: no monitor is named"),
         ("typo", "version = 1\nmrenclaf = 1", "typo.toml: line 2"),
         ("two words", "version = 1", "wanted a name"),
     ] {
@@ -62,6 +62,11 @@ fn policies_are_reloaded_and_a_broken_one_admits_nobody() {
     service.running.expect_stderr("reloaded the policies");
     assert_fails(service.token(&site.machine, "new"), "the policy is broken");
     assert_eq!(service.ask("/healthz", None), (200, "ok\n".into()));
+
+    fs::write(site.path("policies/strict.toml"), "version = 1").unwrap();
+    service.running.expect_stderr("strict.toml: no monitor is named");
+    service.running.expect_stderr("reloaded the policies");
+    assert_eq!(service.ask("/healthz", None).0, 503);
 
     fs::remove_dir_all(site.path("policies")).unwrap();
     service.running.expect_stderr("reloaded the policies");
@@ -113,8 +118,7 @@ fn a_rotation_breaks_no_token_and_no_nonce() {
     assert!(published["keys"][0].get("d").is_none());
 
     // A new file revokes all that the old keys signed.
-    bash(&site.path(""), &format!("{} rotate-keys new; mv new keys", env!("CARGO_BIN_EXE_nsgx")))
-        .success();
+    bash(&site.path(""), &format!("{} rotate-keys new; mv new keys", crate::NSGX)).success();
     service.running.expect_stderr("reloaded the keys");
     assert!(service.claims(&old).is_none());
 }
@@ -135,6 +139,32 @@ fn a_file_of_keys_of_version_1_opens_and_another_is_left_alone() {
         site.nsgx("rotate-keys keys").failure(2, why);
         assert_eq!(fs::read_to_string(site.path("keys")).unwrap(), text);
     }
+    std::os::unix::fs::symlink("unmounted/keys", site.path("link")).unwrap();
+    site.nsgx("rotate-keys link").failure(2, "is missing");
+    assert!(site.path("link").is_symlink());
+}
+
+#[test]
+fn files_that_windows_has_saved_will_do() {
+    let site = Site::new();
+    let ca = certify(&site, "tls", P256);
+    let script = r"cat ca.pem >>tls.pem; sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/' tls.pem
+        for file in tls.key keys policies/strict.toml; do iconv -t utf-16 $file >new; mv new $file; done";
+    bash(&site.path(""), script).success();
+    let service =
+        site.serve("--issuer https://issuer.example --tls-cert tls.pem --tls-key tls.key");
+    let server =
+        Server::new("https://issuer.example", Some(&ca)).unwrap().through(&service.address);
+    Token::get(&server, "strict", "vault", |data| Ok(evidence(&site.machine, data))).unwrap();
+}
+
+#[test]
+fn no_token_is_given_that_the_log_does_not_have() {
+    let site = Site::new();
+    let mut service = site.serve_with_log("", "/dev/full");
+    assert_fails(service.token(&site.machine, "strict"), "can't be logged");
+    service.running.expect_stderr("No space left");
+    assert_eq!(service.ask("/healthz", None), (503, "the log can't be written\n".into()));
 }
 
 #[test]

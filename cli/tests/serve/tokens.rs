@@ -226,7 +226,9 @@ fn the_client_trusts_only_its_ca_for_its_name_and_at_its_date() {
     }
     assert_fails(Server::new("https://issuer.example", None), "needs the certificate of its CA");
     assert_fails(Server::new("https://issuer.example", Some("ca.pem")), "not a file's name");
-    assert_fails(Server::new("issuer.example:443", None), "wanted a URL");
+    for url in ["issuer.example:443", "http://issuer.example:99999", "http://user@issuer.example"] {
+        assert_fails(Server::new(url, None), "wanted a URL");
+    }
 }
 
 #[test]

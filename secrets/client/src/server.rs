@@ -25,7 +25,8 @@ pub struct Server {
 
 impl Server {
     /// An `https` URL needs `authorities` in PEM, and no other is trusted. An `http` URL will do only
-    /// for `nsgx serve`, whose tokens are encrypted.
+    /// for `nsgx serve`, whose tokens are encrypted. The guest then can't read a token, but can put
+    /// any text in its place, so only a consumer that checks it may rely on it.
     pub fn new(url: &str, authorities: Option<&str>) -> Result<Self> {
         let url = url.trim_end_matches('/');
         let wrong = || format!("found {url:?}, wanted a URL like https://vault.example:8200");
@@ -37,8 +38,12 @@ impl Server {
             (Some("http"), Some(_)) => Err(format!("{url} has a CA, and so should be https"))?,
             _ => Err(wrong())?,
         };
-        let address =
-            format!("{}:{}", uri.host().ok_or_else(wrong)?, uri.port_u16().unwrap_or(port));
+        let host = uri.host().ok_or_else(wrong)?;
+        let address = format!("{host}:{}", uri.port_u16().unwrap_or(port));
+        // A port that is out of range reads as none.
+        if uri.authority().is_none_or(|written| written != host && written != &*address) {
+            Err(wrong())?;
+        }
         Ok(Self { url: url.into(), route: Route { address, tls } })
     }
 
@@ -91,7 +96,10 @@ impl Server {
             }?;
             Ok((answer.status(), answer.body_mut().with_config().limit(MAX_ANSWER).read_to_vec()?))
         };
-        let failed = |why: String| format!("{}: {why}", url.escape_debug());
+        let failed = |why: String| {
+            // The server's text, or the guest's, goes to a terminal.
+            format!("{url}: {why}").replace(|c| !matches!(c, ' '..='~'), "?")
+        };
         let (status, answer) = exchange().map_err(|error| failed(error.to_string()))?;
         match serde_json::from_slice::<Value>(&answer) {
             Ok(answer) if status == 200 => Ok(answer),
@@ -101,7 +109,7 @@ impl Server {
                 let why =
                     ["/message", "/errors/0", "/detail"].map(|at| answer.pointer(at)?.as_str());
                 let why = why.into_iter().flatten().next().unwrap_or("no reason given in JSON");
-                Err(failed(format!("{status}: {}", why.escape_debug())).into())
+                Err(failed(format!("{status}: {why}")).into())
             }
         }
     }
