@@ -162,7 +162,7 @@ mod tests {
         assert!(verdict("a 1", "call.fast.instructions", Platform::Snp).contains("hardware"));
         let results = Results::of("tls.ratio 9");
         assert_eq!(unread(&results, Platform::Emulator, vec![]).count(), all(&results).count() - 1);
-        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 23);
+        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 26);
     }
 
     #[test]
