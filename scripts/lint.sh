@@ -51,7 +51,7 @@ lint_python() {
     PYO3_PYTHON=$tools/python cargo clippy -q --locked -p nsgx-python "${DENY[@]}"
     "$tools/ruff" check -q --no-cache --extend-exclude target
     "$tools/ruff" format -q --no-cache --diff --exclude target --exclude '*.md'
-    "$tools/mypy" --strict --cache-dir "$TARGET/lint/mypy" attestation/python/{nsgx,bench.py}
+    "$tools/mypy" --strict --cache-dir "$TARGET/lint/mypy" attestation/python/nsgx bench/verifier/from_python.py
 }
 
 lint_npm() {

@@ -11,7 +11,7 @@ tools=$(python_tools)
 for backend in rustcrypto openssl; do
     cargo run -q --locked --release -p bench-verifier \
         --target-dir "$TARGET/bench/verifier" --no-default-features --features "$backend" -- "$@"
-    PYTHONPATH=$TARGET/bench/python "$tools/python" attestation/python/bench.py tests/fixtures
+    PYTHONPATH=$TARGET/bench/python "$tools/python" bench/verifier/from_python.py tests/fixtures
 done | awk '
     !($1 in least) { names[++count] = $1; least[$1] = $2 }
     $2 < least[$1] { least[$1] = $2 }

@@ -1,4 +1,4 @@
-"""bench.py FIXTURES: prints the median CPU time of a cached verification, in microseconds."""
+"""from_python.py FIXTURES: prints the median CPU time of a cached verification, in microseconds."""
 
 import statistics
 import sys
