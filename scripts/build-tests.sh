@@ -57,6 +57,8 @@ if (($# == 0)); then
     scripts/build-examples.sh
     scripts/build-bindings.sh
     install_vault
+    say "Building the apps benchmarks, to see that they link"
+    make -s -j"$(nproc)" -C bench/apps
     # Their tests call cargo themselves, and should not have to wait for it.
     tests/sdk/fortanix/cargo.sh build
     tests/sdk/fortanix/cargo.sh test --no-run

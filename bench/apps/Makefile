@@ -12,11 +12,11 @@ IMAGE_FLAGS := -O2 -fPIE -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOU
 NO_BUILTINS := -fno-builtin-malloc -fno-builtin-sin -fno-builtin-cos
 SQLITE_FLAGS := -DSQLITE_OS_OTHER -DSQLITE_THREADSAFE=0 -DSQLITE_TEMP_STORE=3 -DSQLITE_OMIT_WAL \
 	-DSQLITE_DEFAULT_MEMSTATUS=0 -DSQLITE_OMIT_LOAD_EXTENSION -DSQLITE_OMIT_LOCALTIME -DSQLITE_OMIT_JSON
-HEADERS := $(wildcard *.h image/*.h harness/*.h $(CHECKS)/*.h ../meter/*.h $(ROOT)/sdk-patches/entry/*.h)
+HEADERS := $(wildcard *.h image/*.h harness/*.h $(CHECKS)/*.h ../meter/*.h)
 RUST := $(BUILD)/rust/release/libbench_apps.a
 IMAGE := $(patsubst %,$(BUILD)/%.o,$(wildcard image/*.c image/*.S))
-HARNESS := $(wildcard harness/*.c harness/*.S) ../meter/meter.c $(ROOT)/sdk-patches/entry/enter.S \
-	$(addprefix $(CHECKS)/,check.c loader.c enter.S embedded.S)
+HARNESS := $(wildcard harness/*.c harness/*.S) ../meter/meter.c \
+	$(addprefix $(CHECKS)/,check.c loader.c enter.S embedded.S) $(ROOT)/target/lib/nsgx/sdk/lib/libnsgx_entry.a
 
 .DELETE_ON_ERROR:
 .PHONY: all
