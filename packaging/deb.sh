@@ -5,7 +5,7 @@ OUT=${1:+$(realpath -m "$1")}
 . "$(dirname "$0")/../scripts/lib.sh"
 
 OUT=${OUT:-$TARGET/deb}
-VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+VERSION=$(project_version)
 
 # put MODE FILE PATH: adds a file to the package, with the version filled in.
 put() {

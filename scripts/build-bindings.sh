@@ -5,7 +5,7 @@
 lock bindings
 
 OUT=$TARGET/bindings
-VERSION=$(sed -n '/^\[workspace.package\]/,/^$/s/^version = "\(.*\)"/\1/p' Cargo.toml)
+VERSION=$(project_version)
 
 build_python() {
     local tools

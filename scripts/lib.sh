@@ -75,6 +75,8 @@ lock() {
     flock 9
 }
 
+project_version() { sed -n '/^\[workspace.package\]/,/^$/s/^version = "\(.*\)"/\1/p' Cargo.toml; }
+
 # conda_install NAME=VERSION FOLDER: unpacks one package of conda-forge.
 conda_install() {
     micromamba create -q -y --root-prefix "$2.build" -p "$2" --always-copy \

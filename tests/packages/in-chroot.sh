@@ -6,7 +6,7 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/../../scripts/lib.sh"
 
-VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+VERSION=$(project_version)
 layer=$TARGET/packages/layer
 tree=$layer/tree
 mkdir -p "$layer"

@@ -7,7 +7,7 @@
 
 OUT=$TARGET/packages
 TREE=$OUT/tree
-VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+VERSION=$(project_version)
 GUEST_DEB=$TARGET/deb/nsgx-guest_${VERSION}_amd64.deb
 DKMS=$TREE/var/lib/dkms/nsgx
 
