@@ -46,7 +46,10 @@ function inBrowser(done) {
     if (process.getuid() === 0) flags.push("no-sandbox");
     const url = `http://127.0.0.1:${server.address().port}/`;
     browser = spawn("chromium", [...flags.map((flag) => `--${flag}`), url], { stdio: "ignore" });
-    browser.on("exit", () => server.close().closeAllConnections());
+    browser.on("exit", () => {
+      server.close();
+      server.closeAllConnections();
+    });
   });
 }
 
