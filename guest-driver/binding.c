@@ -73,6 +73,7 @@ static void count(struct nsgx_binding *binding)
 	nsgx_count(eexits, calls);
 	nsgx_count(handed_over, calls);
 	nsgx_count(posted_entries, calls);
+	nsgx_group_count(binding->space->encl->group, NSGX_CALLS, calls);
 }
 
 /* Brings the counters up to date. */
@@ -145,14 +146,15 @@ void nsgx_binding_was_slow(struct nsgx_binding *binding)
 }
 
 /* Returns whether a thread is still running, and then in which enclave. */
-static bool release_idle(const void *owner, bool recall, u32 *secs)
+static bool release_idle(const struct nsgx_binding *only, const struct nsgx_space *space,
+			 bool recall, u32 *secs)
 {
 	struct nsgx_binding *binding, *next;
 	bool running = false;
 
 	raw_spin_lock_irq(&lock);
 	list_for_each_entry_safe(binding, next, &bindings, link) {
-		if ((binding != owner && binding->space != owner) || try_release(binding))
+		if ((binding != only && binding->space != space) || try_release(binding))
 			continue;
 		/* Or the program could keep it claimed with one post after another. */
 		if (recall)
@@ -165,13 +167,13 @@ static bool release_idle(const void *owner, bool recall, u32 *secs)
 }
 
 /* Ends a binding, or all of a space's. A thread that takes more than a gap to leave gets an AEX. */
-void nsgx_unbind(const void *binding_or_space)
+static void unbind(const struct nsgx_binding *only, const struct nsgx_space *space)
 {
 	u64 since = rdtsc();
 	bool late = false;
 	u32 secs;
 
-	while (release_idle(binding_or_space, late, &secs)) {
+	while (release_idle(only, space, late, &secs)) {
 		if (late) {
 			nsgx_call(NSGX_INTERRUPT, secs, 0, 0);
 			nsgx_count(call_outs, 1);
@@ -180,4 +182,14 @@ void nsgx_unbind(const void *binding_or_space)
 		cpu_relax();
 		late = rdtsc() - since > nsgx_times.gap;
 	}
+}
+
+void nsgx_unbind(const struct nsgx_binding *binding)
+{
+	unbind(binding, NULL);
+}
+
+void nsgx_unbind_space(const struct nsgx_space *space)
+{
+	unbind(NULL, space);
 }

@@ -26,7 +26,8 @@ struct nsgx_binding {
 
 void nsgx_bind(struct nsgx_binding *binding, struct nsgx_space *space, unsigned long tcs);
 void nsgx_binding_was_slow(struct nsgx_binding *binding);
-void nsgx_unbind(const void *binding_or_space);
+void nsgx_unbind(const struct nsgx_binding *binding);
+void nsgx_unbind_space(const struct nsgx_space *space);
 void nsgx_count_bindings(void);
 
 #endif /* NSGX_BINDING_H */

@@ -79,8 +79,10 @@ static void report(const struct desk *desk, struct pt_regs *regs, const struct n
 	scoped_guard(rcu)
 		space = nsgx_through_door(desk->tcs);
 	nsgx_handle_exit(&user, exit, space ? space->encl : NULL, desk->clock);
-	if (space)
+	if (space) {
+		nsgx_count_group_exit(space, exit);
 		nsgx_space_put(space);
+	}
 }
 
 /* The program may have made the answer up, but can only give itself a fault or a signal by that. */

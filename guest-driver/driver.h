@@ -28,6 +28,7 @@
 #include <uapi/asm/sgx.h>
 
 #include "compat.h"
+#include "group.h"
 #include "monitor.h"
 
 #define NSGX_VA_SLOTS	512
@@ -38,11 +39,12 @@
 
 /**
  * struct nsgx_page - a page of ELRANGE
- * @age:	its place among the resident pages of all enclaves
+ * @age:	its place among the resident pages of its group
  * @encl:	its enclave
  * @addr:	its linear address
  * @since:	the enclave's clock when it last became resident
  * @pcmd:	its PCMD while it is evicted, else NULL
+ * @turn:	how many pages of all enclaves had become resident by then
  * @epc:	its EPC page while it is resident
  * @slot:	its index in the version arrays and in the backing file
  * @type:	an enum sgx_page_type
@@ -55,6 +57,7 @@ struct nsgx_page {
 	unsigned long addr;
 	u64 since;
 	struct sgx_pcmd *pcmd;
+	u32 turn;
 	u32 epc;
 	u32 slot;
 	u8 type;
@@ -98,6 +101,8 @@ enum nsgx_encl_flag {
  * @dummy:	the page that all its PTEs point at
  * @backing:	the shmem file for evicted pages
  * @memcg:	the memory cgroup that pays for that file
+ * @group:	the cgroup that pays for its EPC pages
+ * @maker:	whose share its pinned pages are of
  * @spaces:	its address spaces, under space.c's lock
  * @lock:	protects the fields below, and the pages
  * @clock:	counts the times that a page became resident
@@ -119,6 +124,8 @@ struct nsgx_encl {
 	struct page *dummy;
 	struct file *backing;
 	struct mem_cgroup *memcg;
+	struct nsgx_group *group;
+	struct nsgx_maker *maker;
 	struct list_head spaces;
 	struct mutex lock;	/* see above */
 	u64 clock;
@@ -174,11 +181,20 @@ void nsgx_epc_stop(void);
 void nsgx_epc_exit(void);
 int nsgx_epc_alloc(u32 *epc);
 void nsgx_epc_free(u32 epc);
-int nsgx_epc_alloc_pinned(u32 *epc);
-void nsgx_epc_free_pinned(u32 epc);
 bool nsgx_epc_available(void);
-bool nsgx_epc_all_pinned(void);
+unsigned int nsgx_epc_size(void);
 bool nsgx_epc_grow(void);
+
+/* charge.c */
+int nsgx_charge_begin(struct nsgx_encl *encl);
+void nsgx_charge_end(struct nsgx_encl *encl);
+int nsgx_take_epc(struct nsgx_encl *encl, u32 *epc, bool pinned);
+void nsgx_give_epc(struct nsgx_encl *encl, u32 epc, bool pinned);
+bool nsgx_all_pinned(void);
+
+/* quote.c */
+long nsgx_ioctl_quote(struct file *file, void __user *arg, size_t size);
+long nsgx_ioctl_count_for(struct file *file, int fd);
 
 /* kexec.c */
 int nsgx_kexec_init(void);
@@ -209,6 +225,7 @@ void nsgx_page_forget(struct nsgx_page *page);
 int nsgx_page_load(struct nsgx_page *page);
 bool nsgx_memory_is_short(long swap);
 bool nsgx_retry(struct nsgx_encl *encl, int *err, bool growing);
+int nsgx_shrink_to_limit(struct nsgx_group *group);
 
 /* ioctl.c */
 extern const struct file_operations nsgx_provision_fops;

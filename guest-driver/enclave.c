@@ -49,15 +49,22 @@ int nsgx_encl_create(struct nsgx_encl *encl, const struct sgx_secs *secs)
 	if (IS_ERR(backing))
 		return PTR_ERR(backing);
 
+	err = nsgx_charge_begin(encl);
+	if (err) {
+		fput(backing);
+		return err;
+	}
+
 	guard(mutex)(&encl->lock);
 	do {
-		err = nsgx_epc_alloc_pinned(&op.page);
+		err = nsgx_take_epc(encl, &op.page, true);
 	} while (nsgx_retry(encl, &err, true));
 	if (!err && nsgx_encls(&op)) {
-		nsgx_epc_free_pinned(op.page);
+		nsgx_give_epc(encl, op.page, true);
 		err = -EIO;
 	}
 	if (err) {
+		nsgx_charge_end(encl);
 		fput(backing);
 		return err;
 	}
@@ -71,6 +78,7 @@ int nsgx_encl_create(struct nsgx_encl *encl, const struct sgx_secs *secs)
 	encl->allowed = SGX_ATTR_UNPRIV_MASK;
 	set_bit(NSGX_CREATED, &encl->flags);
 	nsgx_count(enclaves, 1);
+	nsgx_group_count(encl->group, NSGX_ENCLAVES, 1);
 	return 0;
 }
 
@@ -82,11 +90,11 @@ static int provide_array(struct nsgx_encl *encl, unsigned long index)
 
 	if (xa_load(&encl->arrays, index))
 		return 0;
-	err = xa_reserve(&encl->arrays, index, NSGX_GFP) ?: nsgx_epc_alloc_pinned(&op.page);
+	err = xa_reserve(&encl->arrays, index, NSGX_GFP) ?: nsgx_take_epc(encl, &op.page, true);
 	if (err)
 		return err;
 	if (nsgx_encls(&op)) {
-		nsgx_epc_free_pinned(op.page);
+		nsgx_give_epc(encl, op.page, true);
 		return -EIO;
 	}
 	xa_store(&encl->arrays, index, xa_mk_value(op.page), GFP_KERNEL);
@@ -121,7 +129,7 @@ struct nsgx_page *nsgx_page_new(struct nsgx_encl *encl, unsigned long addr, u64 
 		goto erase;
 	}
 	page->slot = slot;
-	err = provide_array(encl, slot / NSGX_VA_SLOTS) ?: nsgx_epc_alloc(&page->epc);
+	err = provide_array(encl, slot / NSGX_VA_SLOTS) ?: nsgx_take_epc(encl, &page->epc, false);
 	if (!err)
 		return page;
 
@@ -137,7 +145,7 @@ free:
 void nsgx_page_delete(struct nsgx_page *page)
 {
 	nsgx_page_forget(page);
-	nsgx_epc_free(page->epc);
+	nsgx_give_epc(page->encl, page->epc, false);
 	ida_free(&page->encl->slots, page->slot);
 	xa_erase(&page->encl->pages, PFN_DOWN(page->addr));
 	kfree(page);
@@ -237,19 +245,15 @@ int nsgx_encl_add(struct nsgx_encl *encl, unsigned long addr, struct page *sourc
 }
 
 /* Runs and empties a batch of EREMOVEs, in which op->value says that the page is pinned. */
-static void run_removals(struct nsgx_batch *batch)
+static void run_removals(struct nsgx_encl *encl, struct nsgx_batch *batch)
 {
 	unsigned int i = 0;
 
 	while (i < batch->count) {
 		unsigned int done = nsgx_batch_run(batch, i);
 
-		for (; i < done; i++) {
-			if (batch->ops[i].value)
-				nsgx_epc_free_pinned(batch->ops[i].page);
-			else
-				nsgx_epc_free(batch->ops[i].page);
-		}
+		for (; i < done; i++)
+			nsgx_give_epc(encl, batch->ops[i].page, batch->ops[i].value);
 		WARN_ONCE(i < batch->count, "nsgx: EREMOVE failed, and its page is lost: %#x\n",
 			  batch->ops[i].status);
 		i++;
@@ -257,10 +261,10 @@ static void run_removals(struct nsgx_batch *batch)
 	batch->count = 0;
 }
 
-static void queue_removal(struct nsgx_batch *batch, u32 epc, bool pinned)
+static void queue_removal(struct nsgx_encl *encl, struct nsgx_batch *batch, u32 epc, bool pinned)
 {
 	if (batch->count == NSGX_MAX_OPS)
-		run_removals(batch);
+		run_removals(encl, batch);
 	nsgx_batch_add(batch, NSGX_LEAF_EREMOVE, epc)->value = pinned;
 }
 
@@ -274,15 +278,15 @@ static void remove_all(struct nsgx_encl *encl)
 	xa_for_each(&encl->pages, index, page) {
 		nsgx_page_forget(page);
 		if (!page->pcmd)
-			queue_removal(batch, page->epc, false);
+			queue_removal(encl, batch, page->epc, false);
 		kfree(page->pcmd);
 		kfree(page);
 		cond_resched();
 	}
 	xa_for_each(&encl->arrays, index, array)
-		queue_removal(batch, xa_to_value(array), true);
-	queue_removal(batch, encl->secs, true);
-	run_removals(batch);
+		queue_removal(encl, batch, xa_to_value(array), true);
+	queue_removal(encl, batch, encl->secs, true);
+	run_removals(encl, batch);
 	nsgx_batch_put(batch);
 }
 
@@ -296,6 +300,8 @@ static void release(struct kref *ref)
 		remove_all(encl);
 		fput(encl->backing);
 		mem_cgroup_put(encl->memcg);
+		nsgx_group_count(encl->group, NSGX_ENCLAVES, -1);
+		nsgx_charge_end(encl);
 		nsgx_count(enclaves, -1);
 	}
 	xa_destroy(&encl->pages);

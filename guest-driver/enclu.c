@@ -82,6 +82,7 @@ static __always_inline bool enter(struct pt_regs *regs, bool trapped, struct nsg
 	bool done;
 
 	nsgx_count_exit(exit);
+	nsgx_count_group_exit(space, exit);
 	if (likely(exit->reason == NSGX_EXIT_EEXIT))
 		done = !(regs->flags & X86_EFLAGS_TF);
 	else

@@ -14,8 +14,6 @@
 /* The EPC grows by this part of itself, and keeps as much free while it is busy. */
 #define STEP_PART	16
 #define MIN_STEP	64
-/* SECS and version arrays leave this many pages, so that enclaves can still run. */
-#define WORKING_SET	64U
 
 /*
  * In page_private(). Linux's load_unaligned_zeropad() may read a few bytes into
@@ -36,7 +34,6 @@ static struct page **frames;
 static unsigned int nr_free, nr_free_lent, nr_lent;
 /* Free pages that the monitor is handing back at this moment. */
 static unsigned int nr_returning;
-static atomic_t nr_pinned;
 /* A page was allocated since the idle work last ran. */
 static bool busy;
 
@@ -60,8 +57,7 @@ static struct page **frame_of(u32 epc)
 
 static unsigned int step(void)
 {
-	return clamp_t(u32, (nsgx_info.boot_pages + READ_ONCE(nr_lent)) / STEP_PART,
-		       MIN_STEP, NSGX_MAX_OPS);
+	return clamp_t(u32, nsgx_epc_size() / STEP_PART, MIN_STEP, NSGX_MAX_OPS);
 }
 
 static void mark_free(u32 epc)
@@ -108,33 +104,14 @@ void nsgx_epc_free(u32 epc)
 	nsgx_count(epc_used_pages, -1);
 }
 
-/* For a page that will never be evicted. */
-int nsgx_epc_alloc_pinned(u32 *epc)
-{
-	unsigned int spare = min(WORKING_SET, nsgx_info.max_pages / 2);
-	int err = -ENOMEM;
-
-	if (atomic_inc_return(&nr_pinned) + spare <= nsgx_info.max_pages)
-		err = nsgx_epc_alloc(epc);
-	if (err)
-		atomic_dec(&nr_pinned);
-	return err;
-}
-
-void nsgx_epc_free_pinned(u32 epc)
-{
-	atomic_dec(&nr_pinned);
-	nsgx_epc_free(epc);
-}
-
 bool nsgx_epc_available(void)
 {
 	return READ_ONCE(nr_free);
 }
 
-bool nsgx_epc_all_pinned(void)
+unsigned int nsgx_epc_size(void)
 {
-	return atomic_read(&nr_pinned) >= nsgx_info.boot_pages + READ_ONCE(nr_lent);
+	return nsgx_info.boot_pages + READ_ONCE(nr_lent);
 }
 
 /* Pages that only guard are no EPC, but Linux has lost them too. */
@@ -220,7 +197,7 @@ bool nsgx_epc_grow(void)
 	unsigned int i, done;
 	LIST_HEAD(pages);
 
-	if (nsgx_info.boot_pages + READ_ONCE(nr_lent) == nsgx_info.max_pages)
+	if (nsgx_epc_size() == nsgx_info.max_pages)
 		return false;
 	/* Rounded, as a shorter run is not worth its guard. */
 	alloc_runs(&pages, round_down(step(), 16));

@@ -7,7 +7,6 @@
 #include <linux/mmu_notifier.h>
 #include <linux/module.h>
 #include <linux/sched/mm.h>
-#include <linux/uaccess.h>
 
 #include "crew.h"
 #include "uapi/nsgx.h"
@@ -43,28 +42,18 @@ static const struct file_operations encl_fops = {
 	.get_unmapped_area = encl_place,
 };
 
-/* @size is that of a struct nsgx_receipt, or of only its first member. */
-static noinline long ioctl_quote(void __user *user, size_t size)
+/* The file's private data is the group that its quotes count for, if one was chosen. */
+static int own_open(struct inode *inode, struct file *file)
 {
-	struct nsgx_receipt *receipt __free(kfree) = NULL;
-	struct nsgx_quote *quote;
-	u32 result;
+	file->private_data = NULL;
+	return 0;
+}
 
-	receipt = kzalloc(sizeof(*receipt), GFP_KERNEL);
-	if (!receipt)
-		return -ENOMEM;
-	if (copy_from_user(receipt, user, size))
-		return -EFAULT;
-	quote = &receipt->quote;
-	if (memchr_inv(quote->reserved, 0, sizeof(quote->reserved)) ||
-	    receipt->certificates_size > NSGX_CERTIFICATES_SIZE)
-		return -EINVAL;
-
-	result = nsgx_call(NSGX_QUOTE, __pa(quote->report), __pa(quote->evidence),
-			   size == sizeof(*receipt) ? __pa(receipt->nonce) : 0);
-	if (result)
-		return result == SVSM_INVALID_PARAMETER ? -EBADMSG : -EIO;
-	return copy_to_user(user, receipt, size) ? -EFAULT : 0;
+static int own_release(struct inode *inode, struct file *file)
+{
+	if (file->private_data)
+		nsgx_group_put(file->private_data);
+	return 0;
 }
 
 static long own_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
@@ -76,7 +65,9 @@ static long own_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 		return nsgx_ioctl_enter_at_desk((void __user *)arg);
 	case NSGX_IOC_QUOTE:
 	case NSGX_IOC_QUOTE_WITH_RECEIPT:
-		return ioctl_quote((void __user *)arg, _IOC_SIZE(cmd));
+		return nsgx_ioctl_quote(file, (void __user *)arg, _IOC_SIZE(cmd));
+	case NSGX_IOC_COUNT_FOR:
+		return nsgx_ioctl_count_for(file, arg);
 	default:
 		return -ENOIOCTLCMD;
 	}
@@ -84,6 +75,8 @@ static long own_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 
 static const struct file_operations own_fops = {
 	.owner = THIS_MODULE,
+	.open = own_open,
+	.release = own_release,
 	.unlocked_ioctl = own_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 };
@@ -130,9 +123,12 @@ static int __init nsgx_init(void)
 	err = nsgx_stats_init();
 	if (err)
 		goto kexec;
-	err = nsgx_residents_init();
+	err = nsgx_limits_init();
 	if (err)
 		goto stats;
+	err = nsgx_residents_init();
+	if (err)
+		goto limits;
 	err = nsgx_enclu_init();
 	if (err)
 		goto residents;
@@ -147,6 +143,8 @@ enclu:
 	nsgx_enclu_exit();
 residents:
 	nsgx_residents_exit();
+limits:
+	nsgx_limits_exit();
 stats:
 	nsgx_stats_exit();
 kexec:
@@ -165,6 +163,7 @@ static void __exit nsgx_exit(void)
 	nsgx_desks_exit();
 	nsgx_residents_exit();
 	mmu_notifier_synchronize();
+	nsgx_limits_exit();
 	nsgx_stats_exit();
 	nsgx_kexec_exit();
 	nsgx_epc_exit();

@@ -28,9 +28,10 @@ struct transfer {
 	struct sgx_pcmd *pcmd;
 };
 
-/* Resident pages, oldest first. One joins or leaves only with its enclave's lock. */
-static LIST_HEAD(residents);
-static DEFINE_SPINLOCK(residents_lock);
+/* The groups that have resident pages. A page joins or leaves only with its enclave's lock. */
+static LIST_HEAD(holders);
+static u32 turn;
+static DEFINE_SPINLOCK(ages_lock);
 
 /* Lets one task at a time make room, and protects the pages and enclaves that it has chosen. */
 static DEFINE_MUTEX(room_lock);
@@ -40,19 +41,28 @@ static unsigned int nr_owners;
 
 void nsgx_page_arrived(struct nsgx_page *page)
 {
+	struct nsgx_group *group = page->encl->group;
+
 	page->since = page->encl->clock + 1;
 	WRITE_ONCE(page->encl->clock, page->since);
 
-	spin_lock(&residents_lock);
-	list_add_tail(&page->age, &residents);
-	spin_unlock(&residents_lock);
+	guard(spinlock)(&ages_lock);
+	page->turn = turn++;
+	list_add_tail(&page->age, &group->ages);
+	if (!group->nr_ages++)
+		list_add(&group->holder, &holders);
 }
 
 void nsgx_page_forget(struct nsgx_page *page)
 {
-	spin_lock(&residents_lock);
+	struct nsgx_group *group = page->encl->group;
+
+	guard(spinlock)(&ages_lock);
+	if (list_empty(&page->age))
+		return;
 	list_del_init(&page->age);
-	spin_unlock(&residents_lock);
+	if (!--group->nr_ages)
+		list_del(&group->holder);
 }
 
 static struct page *get_backing(const struct nsgx_page *page)
@@ -92,9 +102,40 @@ static void queue_transfer(struct nsgx_batch *batch, u32 leaf, const struct tran
 	op->va_slot = page->slot % NSGX_VA_SLOTS;
 }
 
-static unsigned int victims_wanted(void)
+static unsigned int victims_wanted(const struct nsgx_group *full)
 {
-	return clamp_t(u32, nsgx_info.max_pages / 16, MIN_VICTIMS, MAX_VICTIMS);
+	unsigned long size = full ? READ_ONCE(full->limit) : NSGX_NO_LIMIT;
+
+	return clamp_t(u32, min_t(u64, size, nsgx_info.max_pages) / 16, MIN_VICTIMS, MAX_VICTIMS);
+}
+
+static struct nsgx_group *older(struct nsgx_group *group, struct nsgx_group *other)
+{
+	u32 age = turn - list_first_entry(&group->ages, struct nsgx_page, age)->turn;
+
+	return other && turn - list_first_entry(&other->ages, struct nsgx_page, age)->turn > age ?
+	       other : group;
+}
+
+/*
+ * The group with the oldest page, within @full if that is not NULL. Reservations
+ * are spared, as long as the rest keep enough to run.
+ */
+static struct nsgx_group *choose_group(const struct nsgx_group *full)
+{
+	struct nsgx_group *group, *any = NULL, *unreserved = NULL;
+	unsigned long pages = 0;
+
+	list_for_each_entry(group, &holders, holder) {
+		if (full && !nsgx_group_is_within(group, full))
+			continue;
+		any = older(group, any);
+		if (!nsgx_group_is_reserved(group)) {
+			unreserved = older(group, unreserved);
+			pages += group->nr_ages;
+		}
+	}
+	return pages > NSGX_WORKING_SET ? unreserved : any;
 }
 
 static bool is_owner(const struct nsgx_encl *encl)
@@ -106,39 +147,46 @@ static bool is_owner(const struct nsgx_encl *encl)
 	return false;
 }
 
-/* Takes references to the enclaves of the oldest pages, up to one that is being freed. */
-static void choose_owners(void)
+/*
+ * Takes references to the enclaves of a group's oldest pages, up to one that is
+ * being freed. Returns how many pages should go.
+ */
+static unsigned int choose_owners(const struct nsgx_group *full)
 {
-	unsigned int left = victims_wanted();
+	struct nsgx_group *group;
 	struct nsgx_page *page;
+	unsigned int count = 0;
 
 	nr_owners = 0;
-	spin_lock(&residents_lock);
-	list_for_each_entry(page, &residents, age) {
+	guard(spinlock)(&ages_lock);
+	group = choose_group(full);
+	if (!group)
+		return 0;
+	list_for_each_entry(page, &group->ages, age) {
 		if (!is_owner(page->encl)) {
 			if (nr_owners == MAX_OWNERS || !kref_get_unless_zero(&page->encl->ref))
 				break;
 			owners[nr_owners++] = page->encl;
 		}
-		if (!--left)
+		/* Not the youngest half of a group that is squeezed: a thread may need them next. */
+		if (++count >= min_t(u64, victims_wanted(full), group->nr_ages / 2))
 			break;
 	}
-	spin_unlock(&residents_lock);
+	return count;
 }
 
-/* Fills victims[] with the oldest pages, as far as their enclaves are the locked ones. */
-static unsigned int choose_victims(void)
+/* Fills victims[] with the group's oldest pages, as far as their enclaves are the locked ones. */
+static unsigned int choose_victims(unsigned int wanted)
 {
-	unsigned int wanted = victims_wanted(), count = 0;
+	unsigned int count = 0;
 	struct nsgx_page *page;
 
-	spin_lock(&residents_lock);
-	list_for_each_entry(page, &residents, age) {
+	guard(spinlock)(&ages_lock);
+	list_for_each_entry(page, &owners[0]->group->ages, age) {
 		if (count == wanted || !is_owner(page->encl))
 			break;
 		victims[count++].page = page;
 	}
-	spin_unlock(&residents_lock);
 	return count;
 }
 
@@ -188,9 +236,9 @@ static unsigned int write_back(unsigned int count)
 	return done > count + nr_owners ? done - count - nr_owners : 0;
 }
 
-static int evict_from_owners(void)
+static int evict_from_owners(unsigned int wanted)
 {
-	unsigned int chosen = choose_victims(), count = 0, done, i;
+	unsigned int chosen = choose_victims(wanted), count = 0, done, i;
 
 	if (!chosen)
 		return 0;
@@ -207,7 +255,7 @@ static int evict_from_owners(void)
 		nsgx_page_forget(victim->page);
 		if (i < done) {
 			victim->page->pcmd = victim->pcmd;
-			nsgx_epc_free(victim->page->epc);
+			nsgx_give_epc(victim->page->encl, victim->page->epc, false);
 			set_page_dirty_lock(victim->contents);
 		} else {
 			kfree(victim->pcmd);
@@ -215,17 +263,18 @@ static int evict_from_owners(void)
 		put_page(victim->contents);
 	}
 	nsgx_count(pages_evicted, done);
+	nsgx_group_count(owners[0]->group, NSGX_EVICTIONS, done);
 	return done ? 0 : -ENOMEM;
 }
 
-static int evict(void)
+/* For a group that is at its limit, or with NULL for a full EPC. */
+static int evict(const struct nsgx_group *full)
 {
-	unsigned int i;
+	unsigned int wanted = choose_owners(full), i;
 	int err;
 
-	choose_owners();
-	if (!nr_owners) {
-		if (nsgx_epc_all_pinned())
+	if (!wanted) {
+		if (!full && nsgx_all_pinned())
 			return -ENOMEM;
 		/* The other pages are being freed, loaded or given back. */
 		schedule_timeout_killable(1);
@@ -236,7 +285,7 @@ static int evict(void)
 		nsgx_encl_submit(owners[i]);
 		nsgx_encl_settle(owners[i]);
 	}
-	err = evict_from_owners();
+	err = evict_from_owners(wanted);
 	for (i = 0; i < nr_owners; i++)
 		mutex_unlock(&owners[i]->lock);
 	for (i = 0; i < nr_owners; i++)
@@ -253,20 +302,44 @@ bool nsgx_memory_is_short(long swap)
 	return si_mem_available() + swap < totalram_pages() / RESERVE_PART;
 }
 
-static int make_room(bool growing)
+static struct nsgx_group *first_full(struct nsgx_group *group)
 {
+	nsgx_for_group_and_above(each, group) {
+		if (nsgx_group_room(each) <= 0)
+			return each;
+	}
+	return NULL;
+}
+
+static int make_room(struct nsgx_group *group, bool growing)
+{
+	struct nsgx_group *full;
 	int err = 0;
 
 	if (fatal_signal_pending(current) || mutex_lock_killable(&room_lock))
 		return -EINTR;
-	if (!nsgx_epc_available()) {
+	full = first_full(group);
+	if (full || !nsgx_epc_available()) {
 		/* An evicted page can be swapped, and a lent one can't. */
 		if (growing && nsgx_memory_is_short(get_nr_swap_pages()))
 			err = -ENOMEM;
-		else if (nsgx_memory_is_short(0) || !nsgx_epc_grow())
-			err = evict();
+		else if (full || nsgx_memory_is_short(0) || !nsgx_epc_grow())
+			err = evict(full);
 	}
 	mutex_unlock(&room_lock);
+	return err;
+}
+
+int nsgx_shrink_to_limit(struct nsgx_group *group)
+{
+	int err = 0;
+
+	while (!err && nsgx_group_room(group) < 0) {
+		if (fatal_signal_pending(current) || mutex_lock_killable(&room_lock))
+			return -EINTR;
+		err = nsgx_memory_is_short(get_nr_swap_pages()) ? -ENOMEM : evict(group);
+		mutex_unlock(&room_lock);
+	}
 	return err;
 }
 
@@ -283,20 +356,20 @@ bool nsgx_retry(struct nsgx_encl *encl, int *err, bool growing)
 	if (*err != -EAGAIN)
 		return false;
 	mutex_unlock(&encl->lock);
-	*err = make_room(growing);
+	*err = make_room(encl->group, growing);
 	mutex_lock(&encl->lock);
 	return !*err;
 }
 
 static int prepare_load(struct transfer *load, struct nsgx_page *page)
 {
-	int err = nsgx_epc_alloc(&page->epc);
+	int err = nsgx_take_epc(page->encl, &page->epc, false);
 
 	if (err)
 		return err;
 	*load = (struct transfer){ page, get_backing(page), page->pcmd };
 	if (IS_ERR(load->contents))
-		nsgx_epc_free(page->epc);
+		nsgx_give_epc(page->encl, page->epc, false);
 	return PTR_ERR_OR_ZERO(load->contents);
 }
 
@@ -348,7 +421,7 @@ int nsgx_page_load(struct nsgx_page *page)
 		page = loads[i].page;
 		put_page(loads[i].contents);
 		if (i >= done) {
-			nsgx_epc_free(page->epc);
+			nsgx_give_epc(page->encl, page->epc, false);
 			continue;
 		}
 		kfree(page->pcmd);
@@ -357,5 +430,6 @@ int nsgx_page_load(struct nsgx_page *page)
 	}
 	drop_backing(loads, done);
 	nsgx_count(pages_reloaded, done);
+	nsgx_group_count(page->encl->group, NSGX_RELOADS, done);
 	return done ? 0 : -EFAULT;
 }

@@ -140,7 +140,7 @@ void nsgx_space_put(struct nsgx_space *space)
 	if (!refcount_dec_and_test(&space->ref))
 		return;
 	if (atomic_read_acquire(&space->inside))
-		nsgx_unbind(space);
+		nsgx_unbind_space(space);
 	spin_lock(&doors_lock);
 	list_del(&space->link);
 	list_del_rcu(&space->sibling);

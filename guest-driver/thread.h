@@ -79,6 +79,15 @@ static __always_inline void nsgx_count_exit(const struct nsgx_exit *exit)
 		nsgx_count(aex_exception, 1);
 }
 
+static __always_inline void nsgx_count_group_exit(struct nsgx_space *space,
+						  const struct nsgx_exit *exit)
+{
+	if (likely(exit->reason == NSGX_EXIT_EEXIT))
+		nsgx_group_count(space->encl->group, NSGX_CALLS, 1);
+	else if (exit->reason != NSGX_EXIT_FAULT)
+		nsgx_group_count(space->encl->group, NSGX_AEXS, 1);
+}
+
 static __always_inline u64 user_page_table(void)
 {
 	pgd_t *pgd = current->mm->pgd;

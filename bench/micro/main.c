@@ -40,6 +40,7 @@ static const struct check groups[] = {
 	{ "idle", bench_idle },
 	{ "busy", bench_busy },
 	{ "munmap", bench_munmap },
+	{ "neighbour", bench_neighbour },
 	{ "spare_services", bench_spare_services },
 };
 

@@ -87,5 +87,6 @@ void bench_spare(void);
 void bench_busy(void);
 void bench_idle(void);
 void bench_munmap(void);
+void bench_neighbour(void);
 
 #endif

@@ -142,5 +142,10 @@ struct nsgx_enter_at_desk {
 #define NSGX_IOC_ENTER_AT_DESK	_IOW(NSGX_IOC_MAGIC, 0x82, struct nsgx_enter_at_desk)
 /* 0xE578A483 */
 #define NSGX_IOC_QUOTE_WITH_RECEIPT	_IOWR(NSGX_IOC_MAGIC, 0x83, struct nsgx_receipt)
+/*
+ * 0xA484. The argument is a descriptor: a connected Unix socket. From then on this file's
+ * quotes count for the cgroup of its peer, and not for the caller's. It works once for each file.
+ */
+#define NSGX_IOC_COUNT_FOR	_IO(NSGX_IOC_MAGIC, 0x84)
 
 #endif /* _UAPI_NSGX_H */

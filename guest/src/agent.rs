@@ -11,7 +11,7 @@ use nsgx_link::{Job, Link, MAX_CONNECTIONS, Relay, STATUS_FAILED, Side, ToGuest,
 
 use crate::libraries::Libraries;
 use crate::program::{CannotStart, Program};
-use crate::{aesm, ports, quote, root, server, system};
+use crate::{ports, root, server, service, system};
 
 /// Returns when it is time to power off.
 pub fn run() -> Result<()> {
@@ -82,8 +82,7 @@ fn prepare(job: &Job, link: &Link<ToHost>) -> Result<server::Running> {
     if let Err(error) = libraries.and_then(Libraries::install) {
         eprintln!("nsgx-guest: programs will not find the quote libraries: {error:#}");
     }
-    let start = || server::start(vec![quote::listen()?, aesm::listen()?]);
-    start().context("cannot start the quote services")
+    service::start().context("cannot start the quote services")
 }
 
 /// The kernel learns of the port and its name a little after it has found the device.

@@ -16,7 +16,7 @@ mod system;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    if std::env::args_os().skip(1).eq([service::COMMAND]) {
+    if std::env::args_os().skip(1).eq(["serve-quotes"]) {
         let Err(error) = service::run() else { return ExitCode::SUCCESS };
         eprintln!("nsgx-guest: {error:#}");
         return ExitCode::FAILURE;

@@ -2,16 +2,15 @@
 //! protocol. Nobody need trust it: the monitor checks the report, and the verifier the rest.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
 
 use nsgx_abi::evidence::{Evidence, MAX_CERTIFICATES, Receipt};
 use nsgx_quoting::{Quoter, REPORT_SIZE, certificates, target_info};
-use socket2::Socket;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::server::{Protocol, Reply};
+use crate::server::Reply;
 use crate::{aesm, sys};
 
 const VERSION: u16 = 1;
@@ -38,18 +37,14 @@ struct Header {
     size: U32,
 }
 
-pub fn listen() -> io::Result<(Socket, Protocol)> {
-    let listener = Socket::from(TcpListener::bind((Ipv4Addr::LOCALHOST, nsgx_link::QUOTE_PORT))?);
-    // The longest backlog that Linux allows.
-    listener.listen(i32::MAX)?;
-    Ok((listener, reply))
-}
+/// The same service for containers, which have a loopback of their own.
+pub const SOCKET: &str = "/run/aesmd/nsgx.socket";
 
-fn reply(request: &[u8]) -> Reply {
+pub fn reply(request: &[u8], client: BorrowedFd) -> Reply {
     // Fortanix's `aesm-client` has only TCP. Its messages start with a size below 64 KiB, which
     // would be operation 0.
     if let [] | [_] | [_, _] | [_, _, _] | [_, _, 0, 0, ..] = request {
-        return aesm::reply(request);
+        return aesm::reply(request, client);
     }
     let Ok((header, body)) = Header::read_from_prefix(request) else {
         return Reply::Needs(size_of::<Header>());
@@ -66,7 +61,7 @@ fn reply(request: &[u8]) -> Reply {
     if body.len() < size {
         return Reply::Needs(size_of::<Header>() + size);
     }
-    Reply::Answer(match answer(header.code.get(), body) {
+    Reply::Answer(match answer(&Monitor { client }, header.code.get(), body) {
         Ok(body) => response(Status::Done, &body),
         Err((status, text)) => response(status, text.as_bytes()),
     })
@@ -79,7 +74,7 @@ fn response(status: Status, body: &[u8]) -> Vec<u8> {
     [header.as_bytes(), body].concat()
 }
 
-fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
+fn answer(monitor: &Monitor, operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
     let wrong_size = |wanted: usize| {
         let text = format!("operation {operation} takes {wanted} bytes, not {}", body.len());
         (Status::BadRequest, text)
@@ -89,7 +84,7 @@ fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
         GET_TARGET_INFO => Err(wrong_size(0)),
         GET_EVIDENCE => {
             let report = body.try_into().map_err(|_| wrong_size(REPORT_SIZE))?;
-            match Monitor.evidence(report, None) {
+            match monitor.evidence(report, None) {
                 Ok(evidence) => Ok(evidence),
                 Err(error) if error.raw_os_error() == Some(libc::EBADMSG) => Err((
                     Status::RefusedReport,
@@ -104,9 +99,11 @@ fn answer(operation: u16, body: &[u8]) -> Result<Vec<u8>, (Status, String)> {
 }
 
 /// The monitor's evidence, with the host's certificates.
-pub struct Monitor;
+pub struct Monitor<'a> {
+    pub client: BorrowedFd<'a>,
+}
 
-impl Quoter for Monitor {
+impl Quoter for Monitor<'_> {
     fn evidence(
         &self,
         report: [u8; REPORT_SIZE],
@@ -118,7 +115,7 @@ impl Quoter for Monitor {
             receipt.certificates_size = size;
             receipt.certificates[..table.len()].copy_from_slice(&table);
         }
-        let mut fixed = sys::quote(report, receipt)?;
+        let mut fixed = sys::quote(report, receipt, self.client)?;
         fixed.announce_certificates(size);
         Ok([fixed.as_bytes(), &table].concat())
     }
@@ -169,6 +166,8 @@ mod tests {
 
     #[test]
     fn the_port_answers_aesms_messages_too() {
+        let client = io::stdin();
+        let reply = |request| reply(request, std::os::fd::AsFd::as_fd(&client));
         let count_keys = [3, 0, 0, 0, 0xaa, 1, 0];
         for end in 0..count_keys.len() {
             assert!(matches!(reply(&count_keys[..end]), Reply::Needs(size) if size <= 7));

@@ -48,7 +48,7 @@ pub fn enter(job: &Job) -> Result<()> {
         eprintln!("nsgx-guest: names will not resolve: {error:#}");
     }
     // Every user must get into it, whatever the umask.
-    make_parent(&crate::aesm::socket())?;
+    fs::create_dir_all(crate::service::FOLDER)?;
     for frame in job.view.mounts.iter().filter(|mount| mount.kind == Kind::Frame) {
         make_read_only(frame.path.as_ref())?;
     }

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -25,8 +25,12 @@ unsafe fn ioctl<T>(fd: impl AsFd, request: libc::Ioctl, argument: &mut T) -> io:
 }
 
 /// Has the monitor sign a report: `NSGX_IOC_QUOTE` of `guest-driver/uapi/nsgx.h`, or with a
-/// receipt to fill in, `NSGX_IOC_QUOTE_WITH_RECEIPT`.
-pub fn quote(report: [u8; REPORT_SIZE], receipt: Option<&mut Receipt>) -> io::Result<Evidence> {
+/// receipt to fill in, `NSGX_IOC_QUOTE_WITH_RECEIPT`. It counts for the cgroup of `client`.
+pub fn quote(
+    report: [u8; REPORT_SIZE],
+    receipt: Option<&mut Receipt>,
+    client: BorrowedFd,
+) -> io::Result<Evidence> {
     #[repr(C)]
     struct Quote {
         report: [u8; REPORT_SIZE],
@@ -37,6 +41,8 @@ pub fn quote(report: [u8; REPORT_SIZE], receipt: Option<&mut Receipt>) -> io::Re
     struct WithReceipt(Quote, Receipt);
 
     let device = File::options().read(true).write(true).open("/dev/nsgx")?;
+    // SAFETY: `NSGX_IOC_COUNT_FOR` takes an integer. If it fails, as for TCP, the quote counts for us.
+    unsafe { libc::ioctl(device.as_raw_fd(), libc::_IO(0xa4, 0x84), client.as_raw_fd()) };
     let mut quote = Quote { report, evidence: Evidence::new_zeroed(), reserved: [0; 6] };
     let Some(receipt) = receipt else {
         // SAFETY: the request's number holds the size of `Quote`, for which any bytes are valid.

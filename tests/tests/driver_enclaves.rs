@@ -95,7 +95,7 @@ fn several_residents_serve_several_callers_and_enclaves() {
 fn enclaves_outgrow_the_epc() {
     let sandbox = Sandbox::on_any_platform();
     let mut vm = sandbox.run(&["--cpus", "2", "--epc", "4M"]).shell();
-    check(&mut vm, "paging::");
+    check(&mut vm, "paging:: cgroups::");
     vm.finish();
 }
 

@@ -21,7 +21,8 @@ const GROUPS: [&str; 9] = [
 ];
 const REDIS: &str = "gramine.redis";
 /// A name that has both of these endings gets the ratio of their costs.
-const SIDES: [[&str; 2]; 3] = [[".enclave", ".native"], [".auto", ".off"], [".in_turn", ".alone"]];
+const SIDES: [[&str; 2]; 4] =
+    [[".enclave", ".native"], [".auto", ".off"], [".in_turn", ".alone"], [".paging", ".calm"]];
 
 #[derive(Default)]
 pub struct Results(BTreeMap<String, f64>);

@@ -14,7 +14,7 @@ enum Bound {
     AtLeast(f64),
 }
 
-const TARGETS: [(&str, Bound); 36] = [
+const TARGETS: [(&str, Bound); 37] = [
     ("call.fast.round_trips", One),
     ("call.trap.round_trips", One),
     ("call.fast.other_exits", AtMost(0.01)),
@@ -34,6 +34,7 @@ const TARGETS: [(&str, Bound); 36] = [
     ("call.many.ratio", AtMost(1.5)),
     ("wake.ratio", AtMost(2.0)),
     ("munmap.ratio", AtMost(2.0)),
+    ("neighbour.ratio", AtMost(1.05)),
     ("call.switchless.round_trips", AtMost(0.01)),
     ("touch.round_trips_per_page", AtMost(0.01)),
     ("load.round_trips_per_mib", AtMost(2.0)),

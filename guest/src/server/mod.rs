@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ const LISTENERS: Token = Token(usize::MAX - 1);
 /// How many clients a listener takes between two requests.
 const TURN: usize = 256;
 
-/// Says what to do about the bytes of a request that have come so far.
-pub type Protocol = fn(&[u8]) -> Reply;
+/// Says what to do about the bytes of a request that have come so far from this client.
+pub type Protocol = fn(&[u8], BorrowedFd) -> Reply;
 
 pub enum Reply {
     /// The request has at least this many bytes.
@@ -57,7 +57,7 @@ impl Client {
     /// Answers one request. [`ErrorKind::WouldBlock`] waits for an event; any other error ends it.
     fn serve(&mut self) -> io::Result<()> {
         while self.response.is_empty() && !self.is_closing {
-            match (self.protocol)(&self.request) {
+            match (self.protocol)(&self.request, self.socket.as_fd()) {
                 Reply::Needs(size) => {
                     let missing = size - self.request.len();
                     if (&self.socket).take(missing as u64).read_to_end(&mut self.request)? < missing

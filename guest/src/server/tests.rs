@@ -36,7 +36,7 @@ fn ask(mut client: &TcpStream, byte: u8) -> io::Result<u8> {
 }
 
 /// Echoes a byte. A zero starts a request that has no end.
-fn echo(request: &[u8]) -> Reply {
+fn echo(request: &[u8], _: BorrowedFd) -> Reply {
     match request {
         [] => Reply::Needs(1),
         [0, ..] => Reply::Needs(1 << 30),
@@ -66,7 +66,7 @@ fn the_user_who_holds_the_most_loses_the_idlest_connection() {
 fn users_take_turns_however_many_requests_one_has() {
     static SERVED: AtomicU8 = AtomicU8::new(0);
     static GATE: (Mutex<bool>, Condvar) = (Mutex::new(false), Condvar::new());
-    fn count(request: &[u8]) -> Reply {
+    fn count(request: &[u8], _: BorrowedFd) -> Reply {
         if request.is_empty() {
             return Reply::Needs(1);
         }

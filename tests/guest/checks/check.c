@@ -1,6 +1,8 @@
 /* What check.h offers to every check, and to the benchmarks. */
 #include <stdarg.h>
 #include <sys/klog.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "check.h"
@@ -119,6 +121,18 @@ void *map_pages(size_t count, int flags)
 
 	REQUIRE(pages != MAP_FAILED);
 	return pages;
+}
+
+void join_group(const char *name)
+{
+	char path[128];
+
+	if (!mkdir("/run/groups", 0755))
+		REQUIRE(!mount("none", "/run/groups", "cgroup2", 0, NULL));
+	write_text("/run/groups/cgroup.subtree_control", "+memory");
+	snprintf(path, sizeof(path), "/run/groups/%s", name);
+	REQUIRE(!mkdir(path, 0755) || errno == EEXIST);
+	write_text(strcat(path, "/cgroup.procs"), "0");
 }
 
 void keep_to_cpu(int cpu)

@@ -90,6 +90,8 @@ long meminfo(const char *name);
 bool logged(const char *text);
 /* Anonymous memory that is readable and writable. */
 void *map_pages(size_t count, int flags);
+/* Moves this process into the cgroup /run/groups/NAME, which it makes if need be. */
+void join_group(const char *name);
 /* Binds the calling thread. */
 void keep_to_cpu(int cpu);
 /* Waits for the child, and returns its exit status, or minus its signal. */

@@ -1,8 +1,4 @@
 /* More than fits: these need a small EPC that can't grow. */
-#include <sys/mount.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-
 #include "check.h"
 
 CHECK(paging, two_threads_fill_and_check_four_times_the_epc)
@@ -88,30 +84,6 @@ CHECK(paging, thousand_cycles_return_every_page)
 	AWAIT(meminfo("SUnreclaim") - slab < (long)MIB / 2);
 }
 
-CHECK(paging, epc_full_of_control_pages_is_enomem)
-{
-	long most = counter("epc_max_pages");
-	struct enclave *first = load((struct options){}), *last;
-	struct rlimit files = { most + 100, most + 100 };
-	struct sgx_enclave_create params = { (u64)&first->secs };
-	int fd, count = 0;
-
-	REQUIRE(!setrlimit(RLIMIT_NOFILE, &files));
-	CALL(first, OP_WRITE, first->scratch, 5);
-	do {
-		REQUIRE((fd = open("/dev/sgx_enclave", O_RDWR)) >= 0);
-		count++;
-	} while (!ioctl(fd, SGX_IOC_ENCLAVE_CREATE, &params));
-	EQUAL(errno, ENOMEM);
-	COMPARE(count, >, most - 100);
-	EQUAL(CALL(first, OP_READ, first->scratch), 5);
-
-	close(fd - 1);
-	close(fd - 2);
-	last = load((struct options){});
-	EQUAL(CALL(last, OP_INCREMENT, 1), 2);
-}
-
 CHECK(paging, sigkill_during_paging_frees_everything)
 {
 	long pages = counter("epc_max_pages") * 5 / 4, reloaded = counter("pages_reloaded");
@@ -172,19 +144,6 @@ CHECK(paging, processes_that_grow_and_page_at_once_keep_their_data)
 	for (size_t i = 0; i < COUNT(children); i++)
 		EQUAL(reap(children[i]), 0);
 	COMPARE(counter("pages_evicted"), >, evicted);
-}
-
-/* Moves this process into a new memory cgroup, /run/groups/NAME. */
-static void join_group(const char *name)
-{
-	char path[64];
-
-	if (!mkdir("/run/groups", 0755))
-		REQUIRE(!mount("none", "/run/groups", "cgroup2", 0, NULL));
-	write_text("/run/groups/cgroup.subtree_control", "+memory");
-	snprintf(path, sizeof(path), "/run/groups/%s", name);
-	REQUIRE(!mkdir(path, 0755));
-	write_text(strcat(path, "/cgroup.procs"), "0");
 }
 
 CHECK(paging, evicted_pages_are_charged_to_their_enclaves_cgroup)

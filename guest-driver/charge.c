@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Gives an enclave its EPC pages, within its cgroup's limits and its maker's share.
+ *
+ * SECS pages and version arrays are never evicted. So each maker may hold only
+ * as many as are still left for others: half of them, if it is alone.
+ */
+#include <linux/cgroup.h>
+#include <linux/cred.h>
+#include <linux/hashtable.h>
+#include <linux/user_namespace.h>
+
+#include "driver.h"
+
+/* A user; or a cgroup, for root and under a reservation, since containers share their users. */
+struct nsgx_maker {
+	struct hlist_node hash;
+	u64 name;
+	unsigned int enclaves;
+	unsigned long pinned;
+};
+
+static DEFINE_SPINLOCK(makers_lock);
+static DEFINE_HASHTABLE(makers, 6);
+static unsigned long nr_pinned;
+
+/* All the users of a namespace count as the one who made it. */
+static u64 maker_name(struct nsgx_group *group)
+{
+	kuid_t user = current_uid();
+
+	for (struct user_namespace *ns = current_user_ns(); ns->parent; ns = ns->parent)
+		user = ns->owner;
+	if (uid_eq(user, GLOBAL_ROOT_UID) || nsgx_group_is_reserved(group))
+		return cgroup_id(group->cgroup) << 1 | 1;
+	return (u64)__kuid_val(user) << 1;
+}
+
+/* Has the current task's cgroup and user pay for the enclave's pages. */
+int nsgx_charge_begin(struct nsgx_encl *encl)
+{
+	struct nsgx_maker *spare __free(kfree) = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
+	struct nsgx_maker *maker;
+
+	encl->group = spare ? nsgx_group_of(current) : NULL;
+	if (!encl->group)
+		return -ENOMEM;
+	spare->name = maker_name(encl->group);
+
+	spin_lock(&makers_lock);
+	hash_for_each_possible(makers, maker, hash, spare->name) {
+		if (maker->name == spare->name)
+			break;
+	}
+	if (!maker) {
+		maker = no_free_ptr(spare);
+		hash_add(makers, &maker->hash, maker->name);
+	}
+	maker->enclaves++;
+	spin_unlock(&makers_lock);
+	encl->maker = maker;
+	return 0;
+}
+
+void nsgx_charge_end(struct nsgx_encl *encl)
+{
+	nsgx_group_put(encl->group);
+	guard(spinlock)(&makers_lock);
+	if (!--encl->maker->enclaves) {
+		hash_del(&encl->maker->hash);
+		kfree(encl->maker);
+	}
+}
+
+static bool pin(struct nsgx_maker *maker)
+{
+	unsigned long spare = min_t(unsigned long, NSGX_WORKING_SET, nsgx_info.max_pages / 2);
+
+	guard(spinlock)(&makers_lock);
+	if (maker->pinned + nr_pinned + spare >= nsgx_info.max_pages)
+		return false;
+	maker->pinned++;
+	WRITE_ONCE(nr_pinned, nr_pinned + 1);
+	return true;
+}
+
+static void unpin(struct nsgx_maker *maker)
+{
+	guard(spinlock)(&makers_lock);
+	maker->pinned--;
+	WRITE_ONCE(nr_pinned, nr_pinned - 1);
+}
+
+/* -EAGAIN if room must be made first. A page that is @pinned will never be evicted. */
+int nsgx_take_epc(struct nsgx_encl *encl, u32 *epc, bool pinned)
+{
+	int err;
+
+	if (pinned && !pin(encl->maker))
+		return -ENOMEM;
+	err = nsgx_group_charge(encl->group, pinned);
+	if (!err) {
+		err = nsgx_epc_alloc(epc);
+		if (err)
+			nsgx_group_uncharge(encl->group, pinned);
+	}
+	if (err && pinned)
+		unpin(encl->maker);
+	return err;
+}
+
+/* The page must be invalid in the EPCM. */
+void nsgx_give_epc(struct nsgx_encl *encl, u32 epc, bool pinned)
+{
+	nsgx_epc_free(epc);
+	nsgx_group_uncharge(encl->group, pinned);
+	if (pinned)
+		unpin(encl->maker);
+}
+
+bool nsgx_all_pinned(void)
+{
+	return READ_ONCE(nr_pinned) >= nsgx_epc_size();
+}
