@@ -7,7 +7,7 @@ ifdef RESIDENTS
 export NSGX_TEST_RESIDENTS = $(RESIDENTS)
 endif
 
-.PHONY: all bindings demo test bench soak fuzz guards miri test-files test-crowd test-gramine test-packages deb install
+.PHONY: all bindings demo test bench soak fuzz guards miri test-files test-crowd test-gramine test-packages test-cluster deb images install
 
 all:
 	@scripts/install-tools.sh
@@ -78,8 +78,18 @@ test-packages: deb
 	@tests/packages/prepare.sh
 	@scripts/test.sh --test packages -- --ignored
 
+# A control plane and two nodes, in a network namespace of their own. It needs root, Go and micromamba.
+test-cluster: deb images
+	@scripts/build-tests.sh
+	@tests/cluster/prepare.sh
+	@tests/cluster/run.sh
+
 deb: all
 	@packaging/deb.sh
+
+# The OCI images of `nsgx node` and `nsgx serve`.
+images: all
+	@packaging/images.sh
 
 # `sudo make install` takes what `make` built: root may have no Rust, and should not own target/.
 install: $(if $(SUDO_USER),,all)

@@ -65,30 +65,33 @@ int nsgx_charge_begin(struct nsgx_encl *encl)
 void nsgx_charge_end(struct nsgx_encl *encl)
 {
 	nsgx_group_put(encl->group);
-	guard(spinlock)(&makers_lock);
+	spin_lock(&makers_lock);
 	if (!--encl->maker->enclaves) {
 		hash_del(&encl->maker->hash);
 		kfree(encl->maker);
 	}
+	spin_unlock(&makers_lock);
 }
 
 static bool pin(struct nsgx_maker *maker)
 {
 	unsigned long spare = min_t(unsigned long, NSGX_WORKING_SET, nsgx_info.max_pages / 2);
+	bool allowed;
 
-	guard(spinlock)(&makers_lock);
-	if (maker->pinned + nr_pinned + spare >= nsgx_info.max_pages)
-		return false;
-	maker->pinned++;
-	WRITE_ONCE(nr_pinned, nr_pinned + 1);
-	return true;
+	spin_lock(&makers_lock);
+	allowed = maker->pinned + nr_pinned + spare < nsgx_info.max_pages;
+	maker->pinned += allowed;
+	WRITE_ONCE(nr_pinned, nr_pinned + allowed);
+	spin_unlock(&makers_lock);
+	return allowed;
 }
 
 static void unpin(struct nsgx_maker *maker)
 {
-	guard(spinlock)(&makers_lock);
+	spin_lock(&makers_lock);
 	maker->pinned--;
 	WRITE_ONCE(nr_pinned, nr_pinned - 1);
+	spin_unlock(&makers_lock);
 }
 
 /* -EAGAIN if room must be made first. A page that is @pinned will never be evicted. */

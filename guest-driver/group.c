@@ -161,26 +161,34 @@ static void add(struct nsgx_group *group, long pages, bool pinned)
 	}
 }
 
+static int check_limit(const struct nsgx_group *group, bool pinned)
+{
+	unsigned long limit = READ_ONCE(group->limit);
+
+	if (limit == NSGX_NO_LIMIT)
+		return 0;
+	if (pinned && group->pinned + working_set(limit) >= limit)
+		return -ENOMEM;
+	return nsgx_group_room(group) > 0 ? 0 : -EAGAIN;
+}
+
 /* -EAGAIN if a page must be evicted first, and -ENOMEM if that would not help. */
 int nsgx_group_charge(struct nsgx_group *group, bool pinned)
 {
-	guard(spinlock)(&charge_lock);
-	nsgx_for_group_and_above(each, group) {
-		unsigned long limit = READ_ONCE(each->limit);
+	int err = 0;
 
-		if (limit == NSGX_NO_LIMIT)
-			continue;
-		if (pinned && each->pinned + working_set(limit) >= limit)
-			return -ENOMEM;
-		if (nsgx_group_room(each) <= 0)
-			return -EAGAIN;
-	}
-	add(group, 1, pinned);
-	return 0;
+	spin_lock(&charge_lock);
+	nsgx_for_group_and_above(each, group)
+		err = err ?: check_limit(each, pinned);
+	if (!err)
+		add(group, 1, pinned);
+	spin_unlock(&charge_lock);
+	return err;
 }
 
 void nsgx_group_uncharge(struct nsgx_group *group, bool pinned)
 {
-	guard(spinlock)(&charge_lock);
+	spin_lock(&charge_lock);
 	add(group, -1, pinned);
+	spin_unlock(&charge_lock);
 }

@@ -46,23 +46,23 @@ void nsgx_page_arrived(struct nsgx_page *page)
 	page->since = page->encl->clock + 1;
 	WRITE_ONCE(page->encl->clock, page->since);
 
-	guard(spinlock)(&ages_lock);
+	spin_lock(&ages_lock);
 	page->turn = turn++;
 	list_add_tail(&page->age, &group->ages);
 	if (!group->nr_ages++)
 		list_add(&group->holder, &holders);
+	spin_unlock(&ages_lock);
 }
 
 void nsgx_page_forget(struct nsgx_page *page)
 {
 	struct nsgx_group *group = page->encl->group;
 
-	guard(spinlock)(&ages_lock);
-	if (list_empty(&page->age))
-		return;
-	list_del_init(&page->age);
-	if (!--group->nr_ages)
+	spin_lock(&ages_lock);
+	if (!list_empty(&page->age) && !--group->nr_ages)
 		list_del(&group->holder);
+	list_del_init(&page->age);
+	spin_unlock(&ages_lock);
 }
 
 static struct page *get_backing(const struct nsgx_page *page)
@@ -158,10 +158,10 @@ static unsigned int choose_owners(const struct nsgx_group *full)
 	unsigned int count = 0;
 
 	nr_owners = 0;
-	guard(spinlock)(&ages_lock);
+	spin_lock(&ages_lock);
 	group = choose_group(full);
 	if (!group)
-		return 0;
+		goto out;
 	list_for_each_entry(page, &group->ages, age) {
 		if (!is_owner(page->encl)) {
 			if (nr_owners == MAX_OWNERS || !kref_get_unless_zero(&page->encl->ref))
@@ -172,6 +172,8 @@ static unsigned int choose_owners(const struct nsgx_group *full)
 		if (++count >= min_t(u64, victims_wanted(full), group->nr_ages / 2))
 			break;
 	}
+out:
+	spin_unlock(&ages_lock);
 	return count;
 }
 
@@ -181,12 +183,13 @@ static unsigned int choose_victims(unsigned int wanted)
 	unsigned int count = 0;
 	struct nsgx_page *page;
 
-	guard(spinlock)(&ages_lock);
+	spin_lock(&ages_lock);
 	list_for_each_entry(page, &owners[0]->group->ages, age) {
 		if (count == wanted || !is_owner(page->encl))
 			break;
 		victims[count++].page = page;
 	}
+	spin_unlock(&ages_lock);
 	return count;
 }
 

@@ -58,6 +58,7 @@ guest() {
     put 644 packaging/guest/sysusers.conf usr/lib/sysusers.d/nsgx.conf
     put 644 packaging/guest/nsgx-quote.service usr/lib/systemd/system/nsgx-quote.service
     install -D "$TARGET/firmware/nsgx-guest" "$tree/usr/libexec/nsgx-guest"
+    ln -s nsgx-guest "$tree/usr/libexec/nsgx-runtime"
 
     # In a folder of their own that comes first, they can be installed beside Intel's.
     install -Dm 644 -t "$tree/usr/lib/nsgx-guest" "$LIB"/sdk/lib/{*.so.1,libdcap_quoteprov.so,libnsgx_entry.so}

@@ -65,6 +65,8 @@ add() {
 # The mounts and the processes end with the command.
 enter() {
     (($#)) || usage
+    # A link into /run can't be covered. `pack` makes it again.
+    [[ ! -L $tree/etc/resolv.conf ]] || install -m 644 /dev/null "$tree/etc/resolv.conf"
     # shellcheck disable=SC2016 # the inner shell expands these
     unshare --mount --pid --fork --kill-child sh -ec '
         mount --bind "$0" "$0"
@@ -96,8 +98,12 @@ pack() {
     mcopy -s -i "$scratch/esp.img" "$scratch/esp/EFI" ::
     dd if="$scratch/esp.img" of="$scratch/disk" bs=1M seek=1 conv=notrunc,sparse status=none
 
-    # QEMU's name server. `enter` covers it with the host's.
-    echo 'nameserver 10.0.2.3' >"$tree/etc/resolv.conf"
+    # DHCP's name server, or else QEMU's. `enter` covers it with the host's.
+    if [[ -e $tree/usr/lib/systemd/systemd-resolved ]]; then
+        ln -sf ../run/systemd/resolve/stub-resolv.conf "$tree/etc/resolv.conf"
+    else
+        echo 'nameserver 10.0.2.3' | install -m 644 /dev/stdin "$tree/etc/resolv.conf"
+    fi
     # The last mebibyte has the second copy of the partition table.
     mke2fs -q -t ext4 -L root -d "$tree" -E "offset=$(((1 + ESP_MIB) << 20)),nodiscard,assume_storage_prezeroed=1" \
         "$scratch/disk" "$((mib - ESP_MIB - 2))M"

@@ -20,7 +20,7 @@ build_npm() {
     say "Building the npm package"
     rustup target list --installed | grep -x wasm32-unknown-unknown >/dev/null ||
         rustup target add wasm32-unknown-unknown
-    cargo build --locked --profile portable --target wasm32-unknown-unknown -p nsgx-verify
+    cargo rustc --locked --profile portable --target wasm32-unknown-unknown -p nsgx-verify --crate-type cdylib
     work=$(npm_tools)
     rm -rf "$OUT/npm" "$work/dist"
     mkdir -p "$OUT/npm"

@@ -42,12 +42,11 @@ build_second-monitor() {
     publish "$TARGET/x86_64-unknown-none/firmware/nsgx-monitor" "$TARGET/tests/rebuilt/monitor.elf"
 }
 
-# No Debian release has it. Without it, its test is skipped.
-install_vault() {
-    local folder=$TARGET/tools/vault
-    if [[ ! -x $folder/bin/vault ]] && command -v micromamba >/dev/null; then
-        say "Installing Vault"
-        conda_install vault=2.0.1 "$folder"
+# install_optional NAME=VERSION FOLDER FILE: for what no Debian release has. Without it, its test is skipped.
+install_optional() {
+    if [[ ! -e $TARGET/tools/$2/$3 ]] && command -v micromamba >/dev/null; then
+        say "Installing $1"
+        conda_install "$1" "$TARGET/tools/$2"
     fi
 }
 
@@ -56,7 +55,8 @@ scripts/fetch-guest.sh test
 if (($# == 0)); then
     scripts/build-examples.sh
     scripts/build-bindings.sh
-    install_vault
+    install_optional vault=2.0.1 vault bin/vault
+    install_optional sysroot_linux-64=2.17 old-glibc x86_64-conda-linux-gnu
     say "Building the apps benchmarks, to see that they link"
     make -s -j"$(nproc)" -C bench/apps
     # Their tests call cargo themselves, and should not have to wait for it.

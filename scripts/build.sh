@@ -77,6 +77,7 @@ build_initrd() {
     [[ -d $LIB/sdk ]] || die "the initrd needs the part 'sdk'; build that first"
     install -Dt "$tree/libraries" "$LIB"/sdk/lib/{*.so.1,libdcap_quoteprov.so,libnsgx_{entry,vendor}.so}
     add_modules virtio_net virtio_net
+    add_modules overlay overlay
     # The quote service asks it whose a client is.
     add_modules tcp_diag tcp_diag
     # The kernel would ask modprobe for the ciphers, and the initrd has none.

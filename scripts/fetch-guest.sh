@@ -5,6 +5,7 @@
 #   target/linux/build      the kernel's headers and build system: make -C target/linux/build M=...
 #   target/linux/modules    its modules
 #   target/linux/source     with `test`: the SGX selftests and checkpatch.pl, from its source
+#   target/tools/debian     with `test` or `cluster`: busybox, and servers that their packages would start
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 lock fetch-guest
@@ -107,6 +108,19 @@ fetch_source() {
     rm -r "$APT/source"
 }
 
+# fetch_program PACKAGE PROGRAM
+fetch_program() {
+    [[ ! -x $TARGET/tools/debian/$2 ]] || return 0
+    say "Downloading Debian's $1"
+    update "$codename"
+    unpack "$codename" "$APT/program" "$1"
+    publish "$(find "$APT/program" -type f -path "*/bin/$2")" "$TARGET/tools/debian/$2"
+    rm -r "$APT/program"
+}
+
 [[ -f $LIB/OVMF.fd ]] || fetch_firmware
 [[ -f $LIB/vmlinuz && -f $LINUX/release ]] || fetch_kernel
 [[ ${1:-} != test || -d $LINUX/source ]] || fetch_source
+[[ ${1:-} != test ]] || fetch_program busybox-static busybox
+[[ ${1:-} != test ]] || fetch_program docker-registry docker-registry
+[[ ${1:-} != cluster ]] || fetch_program etcd-server etcd

@@ -6,7 +6,8 @@
 apt_install build-essential ca-certificates cpio curl debian-archive-keyring kmod libcap-ng-dev \
     libelf-dev libssl-dev openssl pkg-config qemu-system-x86 xz-utils zstd
 if [[ ${1:-} == test ]]; then
-    apt_install chromium cppcheck dosfstools gdb git libxml2-utils perl shellcheck sparse sqlite3
+    apt_install chromium cppcheck dosfstools gdb git libxml2-utils musl-tools perl shellcheck \
+        skopeo sparse sqlite3 umoci
 fi
 
 command -v rustup >/dev/null ||

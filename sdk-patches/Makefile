@@ -3,17 +3,24 @@
 TARGET := $(abspath ../target)
 OUT ?= $(TARGET)/lib/nsgx/sdk
 OBJECTS ?= $(TARGET)/sdk-patches
-VERIFIER ?= $(TARGET)/release/libnsgx_verify.so
+VERIFIER ?= $(TARGET)/release/libnsgx_verify.a
 TRUSTED ?= $(TARGET)/x86_64-unknown-none/portable/libnsgx_verify.a
 HELPER ?= $(TARGET)/release/nsgx-secrets
 
+# musl lacks the functions of _FORTIFY_SOURCE.
 FLAGS := -O2 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -fstack-protector-strong \
-	-fcf-protection=none -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -I../guest-driver -I../attestation/c/include
+	-fcf-protection=none -D_GNU_SOURCE -U_FORTIFY_SOURCE -I../guest-driver -I../attestation/c/include
 HEADERS := $(wildcard entry/*.h quote/*.h) ../guest-driver/uapi/nsgx.h \
 	../attestation/c/include/nsgx_verify.h
 ENTRY := $(addprefix $(OBJECTS)/entry/,desk.c.o enter.S.o layout.c.o vdso.c.o)
 VERSIONED := libsgx_dcap_ql.so libsgx_dcap_quoteverify.so libnsgx_verify.so
-SHARE = mkdir -p $(@D) && $(CC) -shared -Wl,-soname,$(@F),-z,defs,-z,now,-z,noexecstack -o $@ $^
+# The libraries go into images that may have musl or an old glibc. So they are linked against an empty
+# C library, and ask for no symbol's version. A first link finds what is missing. An old glibc has some
+# functions in two more libraries, which a small image with a new one lacks: "auxiliary" ones may be absent.
+NAMES := $(OBJECTS)/names/libc.so.6
+LINK = $(CC) -shared -Wl,-soname,$(@F),-z,now,-z,noexecstack -o $@ $(filter-out $(NAMES),$^) $(LIBRARY_FLAGS)
+SHARE = mkdir -p $(@D) && $(LINK) -Wl,-z,defs && $(LINK) -nodefaultlibs -lgcc \
+	-Wl,--auxiliary=libdl.so.2,--auxiliary=libpthread.so.0,--no-as-needed $(NAMES)
 
 .PHONY: all
 all: $(addprefix $(OUT)/lib/,libnsgx_entry.so libnsgx_entry.a libnsgx_vendor.so $(VERSIONED)) \
@@ -23,6 +30,12 @@ all: $(addprefix $(OUT)/lib/,libnsgx_entry.so libnsgx_entry.a libnsgx_vendor.so 
 $(OBJECTS)/%.o: % $(HEADERS)
 	mkdir -p $(@D)
 	$(CC) $(FLAGS) -c -o $@ $<
+
+$(OBJECTS)/names/%:
+	mkdir -p $(@D)
+	$(CC) -shared -nostdlib -Wl,-soname,$* -o $@ -xc /dev/null
+
+$(addprefix $(OUT)/lib/,libnsgx_entry.so libnsgx_vendor.so libdcap_quoteprov.so $(VERSIONED:=.1)): $(NAMES)
 
 $(OUT)/lib/libnsgx_entry.so: $(ENTRY) $(OBJECTS)/entry/by_name.c.o
 	$(SHARE)
@@ -37,16 +50,18 @@ $(OUT)/lib/libnsgx_vendor.so: $(OBJECTS)/vendor.c.o
 $(OUT)/lib/libsgx_dcap_ql.so.1: $(OBJECTS)/quote/generate.c.o $(OBJECTS)/quote/aesm.c.o
 	$(SHARE)
 
+$(OUT)/lib/libsgx_dcap_quoteverify.so.1: private LIBRARY_FLAGS = -Wl,-rpath,'$$ORIGIN'
 $(OUT)/lib/libsgx_dcap_quoteverify.so.1: $(OBJECTS)/quote/verify.c.o $(OBJECTS)/quote/intel.c.o \
-		$(OBJECTS)/quote/configure.c.o $(OUT)/lib/libnsgx_verify.so.1
-	$(SHARE) -Wl,-rpath,'$$ORIGIN'
+		$(OBJECTS)/quote/configure.c.o $(OBJECTS)/portable.c.o $(OUT)/lib/libnsgx_verify.so.1
+	$(SHARE)
 
 # It has no version, so that Intel's libraries still find their own provider first.
+$(OUT)/lib/libdcap_quoteprov.so: LIBRARY_FLAGS = -Wl,-Bsymbolic
 $(OUT)/lib/libdcap_quoteprov.so: $(OBJECTS)/quote/provider.c.o
-	$(SHARE) -Wl,-Bsymbolic
+	$(SHARE)
 
 # One object that shows only the header's functions: Rust's own, such as memcpy, would clash with the SDK's.
-$(OBJECTS)/error.c.o: FLAGS += -fno-PIC -fpie -U_FORTIFY_SOURCE
+$(OBJECTS)/error.c.o: FLAGS += -fno-PIC -fpie
 $(OUT)/lib/libnsgx_tverify.a: $(OBJECTS)/error.c.o $(TRUSTED)
 	$(LD) -r --gc-sections -S -z noexecstack -o $(OBJECTS)/tverify.o $^ \
 		$$(nm -g --defined-only $^ 2>/dev/null | sed -n 's/.* T nsgx_/-u nsgx_/p')
@@ -58,9 +73,10 @@ $(OUT)/bin/nsgx-secrets: $(HELPER)
 	mkdir -p $(@D)
 	strip -o $@ $<
 
-$(OUT)/lib/libnsgx_verify.so.1: $(VERIFIER)
-	mkdir -p $(@D)
-	strip -o $@ $<
+$(OUT)/lib/libnsgx_verify.so.1: LIBRARY_FLAGS = -s -Wl,--gc-sections,--version-script=verify.map \
+	$$(nm -g --defined-only $(VERIFIER) 2>/dev/null | sed -n 's/.* T nsgx_/-u nsgx_/p')
+$(OUT)/lib/libnsgx_verify.so.1: $(OBJECTS)/portable.c.o $(OBJECTS)/unwind.c.o $(VERIFIER)
+	$(SHARE)
 
 $(addprefix $(OUT)/lib/,$(VERSIONED)): %: %.1
 	ln -sf $(<F) $@

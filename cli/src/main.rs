@@ -12,6 +12,12 @@ mod image;
 mod machine;
 mod message;
 #[cfg(feature = "vm")]
+mod named;
+#[cfg(feature = "node")]
+mod node;
+#[cfg(feature = "vm")]
+mod oci;
+#[cfg(feature = "vm")]
 mod run;
 #[cfg(feature = "vm")]
 mod sdk;
@@ -33,9 +39,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program in a new VM that has SGX
+    /// Run a program, an OCI image or a disk in a new VM that has SGX
     #[cfg(feature = "vm")]
     Run(run::Args),
+    /// Run a further program in a VM that has a name
+    #[cfg(feature = "vm")]
+    Exec(run::exec::Args),
+    /// List the VMs that have a name
+    #[cfg(feature = "vm")]
+    Ps(named::PsArgs),
+    /// Print the output of a detached VM
+    #[cfg(feature = "vm")]
+    Logs(named::LogsArgs),
+    /// End VMs that have a name
+    #[cfg(feature = "vm")]
+    Stop(named::StopArgs),
     /// Build and sign the measured image
     #[cfg(feature = "vm")]
     Image(image::Args),
@@ -60,6 +78,10 @@ enum Command {
     #[cfg(feature = "vm")]
     #[command(subcommand)]
     Sdk(sdk::Command),
+    /// The parts that run on a Kubernetes node
+    #[cfg(feature = "node")]
+    #[command(subcommand)]
+    Node(node::Command),
     /// Print the script that completes nsgx's commands and options in a shell
     Completions(completions::Args),
 }
@@ -72,6 +94,14 @@ fn main() -> ExitCode {
     match cli.command {
         #[cfg(feature = "vm")]
         Command::Run(args) => run::main(args),
+        #[cfg(feature = "vm")]
+        Command::Exec(args) => run::exec::main(args),
+        #[cfg(feature = "vm")]
+        Command::Ps(args) => named::finish(named::ps(&args)),
+        #[cfg(feature = "vm")]
+        Command::Logs(args) => named::finish(named::logs(&args)),
+        #[cfg(feature = "vm")]
+        Command::Stop(args) => named::finish(named::stop(&args)),
         #[cfg(feature = "vm")]
         Command::Image(args) => image::main(args),
         Command::Measure(args) => attest::measure::main(&args),
@@ -86,11 +116,13 @@ fn main() -> ExitCode {
         Command::Doctor(args) => doctor::main(&args),
         #[cfg(feature = "vm")]
         Command::Sdk(command) => sdk::main(command),
+        #[cfg(feature = "node")]
+        Command::Node(command) => node::main(command),
         Command::Completions(args) => completions::main(&args, Cli::command()),
     }
 }
 
-/// Prints help or a usage error. `nsgx run` passes on its program's status, so its own is 125.
+/// Prints help or a usage error. `run` and `exec` pass on a program's status, so their own is 125.
 fn usage(error: &clap::Error) -> ExitCode {
     // An error quotes the arguments, so it is made again from ones that are only text.
     let plain = std::env::args_os().map(|arg| match arg.to_string_lossy() {
@@ -102,7 +134,8 @@ fn usage(error: &clap::Error) -> ExitCode {
         Err(plain) => drop(plain.print()),
         Ok(_) => message::tell(&error.to_string()),
     }
-    let is_run = cfg!(feature = "vm") && std::env::args_os().nth(1).is_some_and(|arg| arg == "run");
+    let is_run = cfg!(feature = "vm")
+        && std::env::args_os().nth(1).is_some_and(|arg| arg == "run" || arg == "exec");
     match (error.use_stderr(), is_run) {
         (false, _) => ExitCode::SUCCESS,
         (true, true) => ExitCode::from(125),

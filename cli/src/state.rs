@@ -26,9 +26,18 @@ pub struct State {
 
 /// `$XDG_STATE_HOME/nsgx`, which by default is under the home folder.
 pub fn default_folder() -> Option<PathBuf> {
-    let set = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let base = set.filter(|path| path.is_absolute());
-    Some(base.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nsgx"))
+    Some(xdg_folder("XDG_STATE_HOME", ".local/state")?.join("nsgx"))
+}
+
+/// The folder that a variable names, or else its default under the home folder.
+pub fn xdg_folder(variable: &str, default: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    set.or_else(|| Some(std::env::home_dir()?.join(default)))
+}
+
+/// The one that `--state` names, or the default.
+pub fn folder(given: Option<&Path>) -> Result<PathBuf> {
+    given.map(Into::into).or_else(default_folder).context("there is no home folder; give --state")
 }
 
 impl State {

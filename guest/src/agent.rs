@@ -9,9 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nsgx_link::{Job, Link, MAX_CONNECTIONS, Relay, STATUS_FAILED, Side, ToGuest, ToHost};
 
+use crate::exec::Execs;
 use crate::libraries::Libraries;
-use crate::program::{CannotStart, Program};
-use crate::{ports, root, server, service, system};
+use crate::program::{self, Program, Spec};
+use crate::{children, ports, root, server, service, system};
 
 /// Returns when it is time to power off.
 pub fn run() -> Result<()> {
@@ -24,24 +25,20 @@ pub fn run() -> Result<()> {
 
     let started = prepare(&job, &link).and_then(|quotes| {
         ports::open(&job, &mut relay)?;
-        Ok((quotes, Program::start(&job, &mut relay)?))
+        Ok((quotes, Program::start(&Spec::of(&job), &mut relay)?))
     });
-    let (quotes, program) = match started {
+    let (quotes, (program, status)) = match started {
         Ok(started) => started,
-        Err(error) => {
-            let status = error.downcast_ref().map_or(STATUS_FAILED, CannotStart::status);
-            link.send(ToHost::Failed { status, cause: format!("{error:#}") });
-            while !matches!(relay.receive()?, ToGuest::PowerOff) {}
-            return Ok(());
-        }
+        Err(error) => return program::refuse(&error, &mut relay, &link),
     };
+    let execs = Execs::accept(&job, &mut relay);
     link.send(ToHost::Started);
 
-    let control = program.clone();
     thread::spawn({
-        let link = link.clone();
+        let (link, pid) = (link.clone(), program.pid);
         move || {
-            let status = program.wait();
+            children::reap_until(pid);
+            let status = status.try_recv().unwrap_or(STATUS_FAILED);
             // Shared mappings of host files may still be dirty.
             nix::unistd::sync();
             link.send(ToHost::Exited { status, oom_kills: system::oom_kills() });
@@ -49,20 +46,11 @@ pub fn run() -> Result<()> {
             if let Err(error) = quotes.stop() {
                 eprintln!("nsgx-guest: the quote service failed: {error}");
             }
+            execs.finish();
             link.send_last(ToHost::Finished { counters: system::driver_counters() });
         }
     });
-    loop {
-        match relay.receive()? {
-            ToGuest::Signal(signal) => {
-                control.signal(signal);
-                link.send(ToHost::Signalled);
-            }
-            ToGuest::Resize(window) => control.resize(window),
-            ToGuest::PowerOff => return Ok(()),
-            ToGuest::Start(_) => bail!("the host sent a second job"),
-        }
-    }
+    program.attend(&mut relay, &link)
 }
 
 fn prepare(job: &Job, link: &Link<ToHost>) -> Result<server::Running> {
@@ -78,8 +66,12 @@ fn prepare(job: &Job, link: &Link<ToHost>) -> Result<server::Running> {
         eprintln!("nsgx-guest: the quote service can't tell its users apart: {error:#}");
     }
     let libraries = Libraries::read();
-    root::enter(job)?;
-    if let Err(error) = libraries.and_then(Libraries::install) {
+    let is_image = root::enter(job)?;
+    let install = |libraries: Libraries| match is_image {
+        true => libraries.install_in_image(job),
+        false => libraries.install(),
+    };
+    if let Err(error) = libraries.and_then(install) {
         eprintln!("nsgx-guest: programs will not find the quote libraries: {error:#}");
     }
     service::start().context("cannot start the quote services")

@@ -1,5 +1,6 @@
-//! Starts the program, joins its standard streams to the host's, and waits for it.
+//! Starts a program, joins its standard streams to the host's, and passes signals on to it.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -7,24 +8,24 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::mpsc;
 
-use anyhow::{Context, Result};
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use anyhow::{Context, Result, bail};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl, open};
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::stat::Mode;
 use nix::unistd::{Pid, tcgetpgrp};
-use nsgx_link::{Input, Job, Relay, STDERR, STDIN, STDOUT, Window};
+use nsgx_link::{Input, Job, Link, Relay, STATUS_FAILED, STDERR, STDIN, STDOUT, ToGuest, ToHost};
 
-use crate::sys;
+use crate::{children, sys};
 
 /// The kernel refused to execute the program.
 #[derive(Debug)]
-pub struct CannotStart(String, io::Error);
+struct CannotStart(String, io::Error);
 
 impl CannotStart {
     /// What a shell would exit with.
-    pub fn status(&self) -> u8 {
+    fn status(&self) -> u8 {
         match self.1.kind() {
             ErrorKind::NotFound => nsgx_link::STATUS_NOT_FOUND,
             _ => nsgx_link::STATUS_CANNOT_EXECUTE,
@@ -35,9 +36,10 @@ impl CannotStart {
 impl fmt::Display for CannotStart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "cannot run {} in the guest: {}", self.0, self.1)?;
-        // The host has seen that the file itself exists.
         if self.1.kind() == ErrorKind::NotFound {
-            f.write_str("; if its interpreter is outside the shared folders, add it with --mount")?;
+            f.write_str(
+                "; if it or its interpreter is outside the shared folders, add that with --mount",
+            )?;
         }
         Ok(())
     }
@@ -45,17 +47,68 @@ impl fmt::Display for CannotStart {
 
 impl std::error::Error for CannotStart {}
 
+/// Tells the host why there is no program, and waits for it to take that in.
+pub fn refuse(error: &anyhow::Error, relay: &mut Relay, link: &Link<ToHost>) -> Result<()> {
+    let status = error.downcast_ref().map_or(STATUS_FAILED, CannotStart::status);
+    link.send(ToHost::Failed { status, cause: format!("{error:#}") });
+    while !matches!(relay.receive()?, ToGuest::PowerOff) {}
+    Ok(())
+}
+
 #[derive(Clone)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+/// What to run, and how.
+#[derive(Clone)]
+pub struct Spec {
+    /// Without a slash, it is looked for on the PATH of `env`.
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub dir: OsString,
+    pub user: User,
+    pub input: Input,
+    pub has_one_output: bool,
+    /// What it gets for SIGTERM.
+    pub stop_signal: Signal,
+}
+
+impl Spec {
+    pub fn of(job: &Job) -> Self {
+        let signal = |text: &String| {
+            let name = format!("SIG{}", text.to_uppercase().trim_start_matches("SIG"));
+            let signal = text.parse::<i32>().map_or_else(|_| name.parse(), Signal::try_from);
+            signal.inspect_err(|_| eprintln!("nsgx-guest: SIGTERM stands in for {text:?}")).ok()
+        };
+        Self {
+            program: job.program.clone(),
+            args: job.args.clone(),
+            env: job.env.clone(),
+            dir: job.view.dir.clone(),
+            user: User { uid: job.view.uid, gid: job.view.gid, groups: job.view.groups.clone() },
+            input: job.input,
+            has_one_output: job.has_one_output,
+            stop_signal: job.stop_signal.as_ref().and_then(signal).unwrap_or(Signal::SIGTERM),
+        }
+    }
+}
+
 pub struct Program {
-    pid: Pid,
-    terminal: Option<Arc<OwnedFd>>,
+    pub pid: Pid,
+    terminal: Option<OwnedFd>,
+    stop_signal: Signal,
 }
 
 impl Program {
-    pub fn start(job: &Job, relay: &mut Relay) -> Result<Self> {
+    /// Also gives what its exit status will come by.
+    pub fn start(job: &Spec, relay: &mut Relay) -> Result<(Self, mpsc::Receiver<u8>)> {
         // The program must own its ends to reopen /dev/stdout.
         let owned =
-            |its: OwnedFd| fchown(&its, Some(job.view.uid), Some(job.view.gid)).map(|()| its);
+            |its: OwnedFd| fchown(&its, Some(job.user.uid), Some(job.user.gid)).map(|()| its);
         let output = |relay: &mut Relay, stream| {
             let (ours, its) = io::pipe()?;
             relay.add_source(stream, ours.into())?;
@@ -71,7 +124,7 @@ impl Program {
                 sys::set_window(&pty.master, window)?;
                 relay.add_sink(STDIN, pty.master.try_clone()?)?;
                 relay.add_source(STDOUT, pty.master.try_clone()?)?;
-                terminal = Some(Arc::new(pty.master));
+                terminal = Some(pty.master);
                 (pty.slave.try_clone()?, owned(pty.slave)?)
             }
             Input::Pipe => {
@@ -85,46 +138,47 @@ impl Program {
         };
         let stderr = if job.has_one_output { stdout.try_clone()? } else { output(relay, STDERR)? };
 
-        // As root, so that `--user` can start in a folder that it could not have entered.
-        std::env::set_current_dir(&job.view.dir)
-            .with_context(|| format!("cannot enter {} in the guest", job.view.dir.display()))?;
+        let dir =
+            open(&*job.dir, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
+                .with_context(|| format!("cannot enter {} in the guest", job.dir.display()))?;
         let (name, args) = job.args.split_first().context("the job has no arguments")?;
         let mut command = Command::new(&job.program);
         command.arg0(name).args(args).env_clear().envs(job.env.iter().cloned());
-        command.uid(job.view.uid).gid(job.view.gid).stdin(stdin).stdout(stdout).stderr(stderr);
-        sys::start_session(&mut command, terminal.is_some());
-        let child =
-            command.spawn().map_err(|error| CannotStart(name.display().to_string(), error))?;
-        Ok(Self { pid: Pid::from_raw(child.id().cast_signed()), terminal })
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        sys::start_session(&mut command, terminal.is_some(), dir, &job.user);
+        let (pid, status) = children::spawn(&mut command)
+            .map_err(|error| CannotStart(name.display().to_string(), error))?;
+        Ok((Self { pid, terminal, stop_signal: job.stop_signal }, status))
     }
 
-    /// Waits for the program, and ends what it left running. Returns the status that a shell
-    /// would give.
-    pub fn wait(&self) -> u8 {
-        // Init inherits every orphan.
-        let status = std::iter::from_fn(sys::reap)
-            .find_map(|(pid, status)| (pid == self.pid).then_some(status));
-        // With nothing left to kill this fails, which is as good.
-        let _: Result<(), Errno> = kill(Pid::from_raw(-1), Signal::SIGKILL);
-        while sys::reap().is_some() {}
-        status.unwrap_or(nsgx_link::STATUS_FAILED)
+    /// Serves the link until the host has had all.
+    pub fn attend(&self, relay: &mut Relay, link: &Link<ToHost>) -> Result<()> {
+        loop {
+            match (relay.receive()?, &self.terminal) {
+                (ToGuest::Signal(signal), _) => {
+                    self.signal(signal);
+                    link.send(ToHost::Signalled);
+                }
+                (ToGuest::Resize(window), Some(terminal)) => {
+                    drop(sys::set_window(terminal, window))
+                }
+                (ToGuest::Resize(_), None) => {}
+                (ToGuest::PowerOff, _) => return Ok(()),
+                (ToGuest::Start(_) | ToGuest::Exec(_), _) => bail!("the host sent a second job"),
+            }
+        }
     }
 
     /// What a terminal would send goes to the foreground process group; the rest to the program.
-    pub fn signal(&self, number: i32) {
+    fn signal(&self, number: i32) {
         let Ok(signal) = Signal::try_from(number) else { return };
         let foreground = self.terminal.as_ref().and_then(|terminal| tcgetpgrp(terminal).ok());
         let group = foreground.filter(|group| group.as_raw() > 1).unwrap_or(self.pid);
         // The program may have just ended.
         let _ = match signal {
             Signal::SIGINT | Signal::SIGQUIT | Signal::SIGHUP => killpg(group, signal),
+            Signal::SIGTERM => kill(self.pid, self.stop_signal),
             _ => kill(self.pid, signal),
         };
-    }
-
-    pub fn resize(&self, window: Window) {
-        if let Some(terminal) = &self.terminal {
-            let _ = sys::set_window(terminal, window);
-        }
     }
 }

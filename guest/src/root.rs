@@ -1,6 +1,7 @@
-//! Builds the program's root: memory, with the host's shared paths laid over it.
+//! Builds the program's root: memory or an image, with the host's shared paths laid over it.
 
 mod chores;
+mod image;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{chroot, symlink};
@@ -17,8 +18,8 @@ use crate::system::{NAME_SERVER, mount_new};
 const HOST: &str = "/host";
 const ROOT: &str = "/new-root";
 
-/// From here on the user's umask holds, for the program to inherit.
-pub fn enter(job: &Job) -> Result<()> {
+/// From here on the user's umask holds, for the program to inherit. Returns whether it is an image.
+pub fn enter(job: &Job) -> Result<bool> {
     mount_new("virtiofs", nsgx_link::FILES_TAG, HOST, "")?;
     chores::start(File::open(HOST)?);
     let (root, others) = job.view.mounts.split_first().context("the job has no root")?;
@@ -28,12 +29,17 @@ pub fn enter(job: &Job) -> Result<()> {
         remount(Some(Path::new(path)), &under(ROOT, path), MsFlags::MS_MOVE)?;
     }
     others.iter().try_for_each(|mount| add(mount, &job.view))?;
+    let volumes = image::open_volumes(others)?;
 
     std::env::set_current_dir(ROOT)?;
     remount(Some(Path::new(".")), Path::new("/"), MsFlags::MS_MOVE)?;
     chroot(".")?;
     std::env::set_current_dir("/")?;
 
+    let is_image = root.kind == Kind::Image;
+    if is_image {
+        image::furnish(&job.view, job.net, volumes)?;
+    }
     for (path, target) in &job.view.symlinks {
         let path = Path::new(path);
         if path.symlink_metadata().is_err() {
@@ -43,6 +49,7 @@ pub fn enter(job: &Job) -> Result<()> {
         }
     }
     if job.net
+        && !is_image
         && let Err(error) = set_name_server()
     {
         eprintln!("nsgx-guest: names will not resolve: {error:#}");
@@ -53,7 +60,7 @@ pub fn enter(job: &Job) -> Result<()> {
         make_read_only(frame.path.as_ref())?;
     }
     umask(Mode::from_bits_truncate(job.view.umask));
-    Ok(())
+    Ok(is_image)
 }
 
 fn under(top: &str, path: impl AsRef<Path>) -> PathBuf {
@@ -75,7 +82,14 @@ fn make_read_only(path: &Path) -> nix::Result<()> {
 
 fn add(mount: &Mount, view: &View) -> Result<()> {
     let options = match mount.kind {
-        Kind::Host { writable } => return share(mount.path.as_ref(), writable),
+        Kind::Host { writable } => {
+            let path = Path::new(&mount.path);
+            return bind(&under(HOST, path), &under(ROOT, path), writable)
+                .with_context(|| format!("cannot mount {} in the guest", path.display()));
+        }
+        Kind::Image => return image::mount(),
+        // Its path may pass through the image's links, so it waits until the image is the root.
+        Kind::Volume { .. } => return Ok(()),
         Kind::Scratch { mode } => format!("mode={mode:o}"),
         Kind::Home => format!("mode=755,uid={},gid={}", view.uid, view.gid),
         Kind::Frame => "mode=755".into(),
@@ -84,22 +98,18 @@ fn add(mount: &Mount, view: &View) -> Result<()> {
 }
 
 /// The host enforces read-only access. Saying so here too makes `access` and `statfs` agree.
-fn share(path: &Path, writable: bool) -> Result<()> {
-    let (from, to) = (under(HOST, path), under(ROOT, path));
-    let bind = || -> Result<()> {
-        if from.metadata()?.is_dir() {
-            fs::create_dir_all(&to)?;
-        } else if !to.exists() {
-            make_parent(&to)?;
-            File::create_new(&to)?;
-        }
-        remount(Some(&from), &to, MsFlags::MS_BIND)?;
-        if !writable {
-            make_read_only(&to)?;
-        }
-        Ok(())
-    };
-    bind().with_context(|| format!("cannot mount {} in the guest", path.display()))
+fn bind(from: &Path, to: &Path, writable: bool) -> Result<()> {
+    if from.metadata()?.is_dir() {
+        fs::create_dir_all(to)?;
+    } else if !to.exists() {
+        make_parent(to)?;
+        File::create(to)?;
+    }
+    remount(Some(from), to, MsFlags::MS_BIND)?;
+    if !writable {
+        make_read_only(to)?;
+    }
+    Ok(())
 }
 
 /// The host's own name server may be on its loopback, so QEMU's relay takes its place.

@@ -13,6 +13,8 @@ use crate::server::{self, Protocol, Running};
 use crate::{aesm, quote};
 
 pub const FOLDER: &str = "/run/aesmd";
+/// The same, as Intel's clients name it.
+pub const INTELS_FOLDER: &str = "/var/run/aesmd";
 
 pub fn run() -> Result<()> {
     fs::metadata("/dev/nsgx").context("there is no /dev/nsgx; load the nsgx driver")?;

@@ -4,15 +4,17 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::unistd::Pid;
+use nix::unistd::{Gid, Pid};
 use nsgx_abi::evidence::{Evidence, Receipt};
 use nsgx_link::Window;
 use nsgx_quoting::REPORT_SIZE;
 use zerocopy::FromZeros;
+
+use crate::program::User;
 
 /// # Safety
 /// `T` must be the argument of `request`, and any pointer in it must be good for that request.
@@ -156,36 +158,53 @@ pub fn set_window(terminal: impl AsFd, window: Window) -> io::Result<()> {
     unsafe { ioctl(terminal, libc::TIOCSWINSZ, &mut size) }
 }
 
-/// Makes the command lead a new session, with its stdin as the controlling terminal if asked.
-pub fn start_session(command: &mut Command, terminal: bool) {
+/// Makes the command lead a new session, with its stdin as the controlling terminal if asked. It
+/// enters `dir` as root, so that a user can start in a folder that it could not have entered.
+pub fn start_session(command: &mut Command, terminal: bool, dir: OwnedFd, user: &User) {
+    let groups: Vec<_> = user.groups.iter().map(|&group| Gid::from_raw(group)).collect();
+    let (uid, gid) = (user.uid.into(), user.gid.into());
     let set_up = move || {
         nix::unistd::setsid()?;
         // SAFETY: TIOCSCTTY takes an integer.
         if terminal && unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(())
+        nix::unistd::fchdir(&dir)?;
+        nix::unistd::setgroups(&groups)?;
+        nix::unistd::setgid(gid)?;
+        Ok(nix::unistd::setuid(uid)?)
     };
     // SAFETY: the closure only makes system calls.
     unsafe { command.pre_exec(set_up) };
 }
 
-/// Waits for any child to end, and gives its status as a shell would. `None` if there is none.
+/// Waits for any child to end, and leaves it for [`reap`]. `None` if there is none.
 /// (`nix` fails on a child that a real-time signal killed.)
-pub fn reap() -> Option<(Pid, u8)> {
+pub fn next_ended() -> Option<Pid> {
     loop {
-        let mut status = 0;
-        // SAFETY: the pointer is to a live integer.
-        let pid = unsafe { libc::wait(&raw mut status) };
-        if pid > 0 {
-            let code = match libc::WIFSIGNALED(status) {
-                true => 128 + libc::WTERMSIG(status),
-                false => libc::WEXITSTATUS(status),
-            };
-            return Some((Pid::from_raw(pid), code.to_le_bytes()[0]));
+        // SAFETY: it is integers, for which zero is valid.
+        let mut child: libc::siginfo_t = unsafe { std::mem::zeroed() };
+        // SAFETY: the pointer is to a live structure.
+        if unsafe { libc::waitid(libc::P_ALL, 0, &raw mut child, libc::WEXITED | libc::WNOWAIT) }
+            == 0
+        {
+            // SAFETY: `waitid` has filled in this member.
+            return Some(Pid::from_raw(unsafe { child.si_pid() }));
         }
         if io::Error::last_os_error().kind() != ErrorKind::Interrupted {
             return None;
         }
     }
+}
+
+/// The status of a child that has ended, as a shell would give it.
+pub fn reap(child: Pid) -> Option<u8> {
+    let mut status = 0;
+    // SAFETY: the pointer is to a live integer.
+    let pid = unsafe { libc::waitpid(child.as_raw(), &raw mut status, libc::WNOHANG) };
+    let code = match libc::WIFSIGNALED(status) {
+        true => 128 + libc::WTERMSIG(status),
+        false => libc::WEXITSTATUS(status),
+    };
+    (pid > 0).then_some(code.to_le_bytes()[0])
 }

@@ -69,12 +69,7 @@ speed_up() {
             "$modules"/drivers/{block/drbd,comedi,hid,infiniband,md,net/*/,nvme,scsi,target,xen} \
             "$modules"/fs/{bcachefs,btrfs,ceph,nfs,nfsd,nls,smb,xfs}
     done
-    # Nor need each boot start what has nothing to do with enclaves.
-    touch "$TREE"/{etc,var}/.updated
-    disk enter systemctl -q mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer \
-        {e2scrub_reap,getty-static,getty@tty1}.service netavark-dhcp-proxy.{service,socket} \
-        modprobe@{configfs,drm,efi_pstore,fuse}.service \
-        {dev-hugepages,dev-mqueue,sys-fs-fuse-connections,sys-kernel-{config,debug,tracing}}.mount
+    tests/packages/quieten.sh "$TREE" netavark-dhcp-proxy.{service,socket}
 }
 
 apt_install openssh-client

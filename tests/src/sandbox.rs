@@ -129,6 +129,7 @@ impl Sandbox {
         }
         command.current_dir(self.dir()).env("LANG", "C.UTF-8").arg("run").args(options);
         command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+        command.env("XDG_CACHE_HOME", self.path("cache")).env("DOCKER_CONFIG", self.path("docker"));
         if let Some(qemu) = std::env::var_os("NSGX_TEST_QEMU").filter(|_| self.on_hardware) {
             command.arg("--qemu").arg(qemu);
         }
@@ -148,7 +149,7 @@ impl Sandbox {
         }
         for folder in ["tests", "examples", "fortanix/bin"] {
             let path = crate::root().join("target").join(folder);
-            if path.exists() && !self.leaves_root {
+            if path.exists() && !self.leaves_root && !options.contains(&"--oci") {
                 command.arg("--mount").arg(format!("{}:ro", path.display()));
             }
         }

@@ -25,6 +25,11 @@ pub struct Vault {
 impl Vault {
     /// Without Vault the calling test is reported as skipped, and should return.
     pub fn start(sandbox: &Sandbox) -> Option<Self> {
+        Self::start_on(sandbox, "127.0.0.1", 1500)
+    }
+
+    /// The same on another address, which only a network namespace of the test's own may have.
+    pub fn start_on(sandbox: &Sandbox, address: &str, seconds: u32) -> Option<Self> {
         let program = root().join("target/tools/vault/bin/vault");
         if !program.exists() {
             skip_test(
@@ -35,12 +40,12 @@ impl Vault {
         let (port, folder) = (free_port(), sandbox.path("vault"));
         fs::create_dir(&folder).unwrap();
         let mut command = Command::new("timeout");
-        command.arg("1500").arg(program).env("HOME", &folder).current_dir(&folder);
+        command.arg(seconds.to_string()).arg(program).env("HOME", &folder).current_dir(&folder);
         command.args(["server", "-dev-tls", "-dev-tls-cert-dir=.", "-dev-no-store-token"]);
-        command.args(["-dev-root-token-id=root", &format!("-dev-listen-address=127.0.0.1:{port}")]);
+        command.args(["-dev-root-token-id=root", &format!("-dev-listen-address={address}:{port}")]);
         let mut server = Running::start(&mut command);
         let settings = server.expect("Development mode should NOT be used");
-        assert!(settings.contains(&format!(r#"tcp (addr: "127.0.0.1:{port}""#)), "{settings}");
+        assert!(settings.contains(&format!(r#"tcp (addr: "{address}:{port}""#)), "{settings}");
         let ca = fs::read_to_string(folder.join("vault-ca.pem")).unwrap();
         Some(Self { port, ca, folder, _server: server })
     }

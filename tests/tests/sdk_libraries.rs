@@ -117,6 +117,7 @@ fn programs_enter_by_ioctl_and_get_quotes_that_verify() {
     party.trusts_evidence_only_under_a_policy();
     party.passes_other_quotes_to_intel();
     party.uses_the_c_interface();
+    party.works_on_musl_and_old_glibc();
 }
 
 const TRUSTED: &str = "error 0 result 0 expired 0 supplement 3\n";
@@ -189,6 +190,37 @@ impl RelyingParty {
         self.refuses(policy, "", "sgx changed.bin", "e026", "enclave-signature");
         fs::write(self.folder.join("short.bin"), &quote[..1000]).unwrap();
         self.refuses(policy, "", "sgx short.bin", "e01d", "cut short");
+    }
+
+    /// Images bring a C library of their own.
+    fn works_on_musl_and_old_glibc(&self) {
+        let (sdk, source) = (text(built("lib/nsgx/sdk")), text(root().join("tests/sdk/verify.c")));
+        let old = root().join("target/tools/old-glibc/x86_64-conda-linux-gnu/sysroot");
+        let mut kinds = vec![(
+            "musl-gcc".to_owned(),
+            String::new(),
+            "/lib/ld-musl-x86_64.so.1 --list".to_owned(),
+        )];
+        if old.exists() {
+            let (old, loader) = (text(&old), text(old.join("lib64/ld-linux-x86-64.so.2")));
+            kinds.push((
+                format!("cc --sysroot='{old}' -B'{old}/usr/lib64' -L'{old}/usr/lib64' -Wl,-I,'{loader}',--allow-shlib-undefined"),
+                format!("LD_LIBRARY_PATH='{old}/lib64'"),
+                format!("LD_BIND_NOW=1 LD_WARN=1 LD_TRACE_LOADED_OBJECTS=1 '{loader}'"),
+            ));
+        } else {
+            skip("the libraries on glibc 2.17", "micromamba is not installed");
+        }
+        for (cc, path, list) in kinds {
+            let script = format!(
+                r#"{cc} -I'{sdk}/include' '{source}' -o verify -L'{sdk}/lib' -Wl,-rpath,'{sdk}/lib' -lsgx_dcap_quoteverify -lnsgx_verify
+                for library in '{sdk}'/lib/{{*.so.1,libdcap_quoteprov.so}}; do {path} {list} "$library"; done"#
+            );
+            let built = bash(&self.folder, &script);
+            assert!(built.status == 0 && built.stderr.is_empty(), "{built}");
+            assert_eq!(self.run(&self.policy, &path, "sgx quote.bin").success(), TRUSTED, "{cc}");
+            self.refuses(&self.policy, &path, "sgx short.bin", "e01d", "cut short");
+        }
     }
 
     fn passes_other_quotes_to_intel(&self) {

@@ -7,11 +7,21 @@ use std::sync::mpsc::SyncSender;
 use std::thread;
 use std::time::Instant;
 
-use nsgx_link::{Input, Job, Link, Relay, STDERR, STDIN, STDOUT, Side, ToGuest, ToHost};
+use nsgx_link::{Input, Link, Relay, STDERR, STDIN, STDOUT, Side, ToGuest, ToHost};
 
 use super::ports::Ports;
 use super::session::{End, Event};
 use super::stdio::{self, Output};
+use crate::named::Detached;
+
+/// What a link is for.
+pub struct Work {
+    /// The first message.
+    pub start: ToGuest,
+    pub input: Input,
+    pub ports: Ports,
+    pub detached: Option<Detached>,
+}
 
 pub struct Agent {
     pub link: Link<ToGuest>,
@@ -19,24 +29,27 @@ pub struct Agent {
     /// Stdin, until the program runs.
     input: Option<(File, PipeWriter)>,
     outputs: [Output; 2],
+    detached: Option<Detached>,
 }
 
 impl Agent {
     /// Takes clients at once, and sends the job when the agent is there.
     pub fn connect(
         socket: UnixStream,
-        job: Job,
-        ports: Ports,
+        Work { start, input: kind, ports, detached }: Work,
         events: SyncSender<Event>,
     ) -> io::Result<Self> {
         let (mut relay, link) = Relay::new(Side::Host, socket.into(), ports.max_connections)?;
         let mut input = None;
-        if !matches!(job.input, Input::Unreadable) {
+        if !matches!(kind, Input::Unreadable) {
             let (source, pipe) = io::pipe()?;
             relay.add_source(STDIN, source.into())?;
             input = Some((stdio::duplicate(io::stdin())?, pipe));
         }
-        let outputs = [Output::new(io::stdout())?, Output::new(io::stderr())?];
+        // A detached run has one output, and must not keep its caller's stderr open.
+        let errors =
+            if detached.is_some() { Output::new(io::stdout()) } else { Output::new(io::stderr()) };
+        let outputs = [Output::new(io::stdout())?, errors?];
         let mut copiers = Vec::new();
         for (stream, output) in [STDOUT, STDERR].into_iter().zip(outputs.clone()) {
             let ((pipe, sink), events) = (io::pipe()?, events.clone());
@@ -48,9 +61,9 @@ impl Agent {
             }));
         }
         ports.serve(&mut relay)?;
-        link.send(ToGuest::Start(Box::new(job)));
+        link.send(start);
 
-        let agent = Self { link: link.clone(), events: events.clone(), input, outputs };
+        let agent = Self { link: link.clone(), events: events.clone(), input, outputs, detached };
         thread::spawn(move || {
             let report = |error: io::Error| {
                 let _ = events.send(Event::Broken(match error.kind() {
@@ -70,7 +83,9 @@ impl Agent {
         Ok(agent)
     }
 
-    pub fn start_input(&mut self) {
+    /// The program has started.
+    pub fn begin(&mut self) {
+        self.detached.take().into_iter().for_each(Detached::release);
         let (Some((stdin, pipe)), events) = (self.input.take(), self.events.clone()) else {
             return;
         };

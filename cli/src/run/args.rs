@@ -13,6 +13,8 @@ use nsgx_attestation::Hex;
 
 use super::{cpusvn, files};
 use crate::machine::Platform;
+use crate::named::{Name, Record};
+use crate::oci::Pull;
 
 const MIB: u64 = 1 << 20;
 const MIN_MEMORY: u64 = 256 * MIB;
@@ -62,6 +64,29 @@ pub struct Args {
     /// Boot this disk, raw or *.qcow2, with a console and an SSH port, in place of a PROGRAM
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "dir", "mount", "env", "user"])]
     pub(super) disk: Option<PathBuf>,
+    /// With --disk: put the guest on this tap device of the host, in place of QEMU's own network
+    #[arg(long, value_name = "NAME", requires = "disk", conflicts_with_all = ["net", "publish"], value_parser = interface)]
+    pub(super) tap: Option<String>,
+    /// Run an OCI image: a registry's reference, or the path of an OCI layout or of a `docker save`
+    /// archive. PROGRAM then takes the place of its command
+    #[arg(long, value_name = "IMAGE", conflicts_with_all = ["disk", "dir"])]
+    pub(super) oci: Option<OsString>,
+    /// With --oci: when to ask the registry
+    #[arg(long, value_name = "WHEN", value_enum, default_value_t = Pull::Missing, requires = "oci")]
+    pub(super) pull: Pull,
+    /// With --oci: run this in place of the image's entrypoint and command; "" for none
+    #[arg(long, value_name = "PROGRAM", requires = "oci")]
+    pub(super) entrypoint: Option<OsString>,
+    /// With --oci: the working directory in the image
+    #[arg(long, value_name = "DIR", requires = "oci")]
+    pub(super) workdir: Option<OsString>,
+    /// A name for `nsgx exec`, `ps`, `logs` and `stop`
+    #[arg(long)]
+    pub(super) name: Option<Name>,
+    /// Return once the program has started, and keep its output for `nsgx logs`. Without a PROGRAM
+    /// the VM only waits for `nsgx exec`
+    #[arg(long, requires = "name", conflicts_with = "print_command")]
+    pub(super) detach: bool,
     #[command(flatten)]
     pub(super) files: files::Options,
     /// Set a variable; K alone passes on the host's value
@@ -93,7 +118,7 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE", value_parser = switch)]
     pub(super) emulator: Vec<(String, String)>,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required_unless_present = "disk", trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["disk", "oci", "detach"], trailing_var_arg = true)]
     pub(super) command: Vec<OsString>,
 }
 
@@ -112,6 +137,15 @@ impl Args {
         self.files.add_read_only(files);
         self
     }
+
+    /// What `nsgx ps` shows.
+    pub(super) fn record(&self) -> Record {
+        let source = self.oci.as_deref().or(self.disk.as_deref().map(|disk| disk.as_os_str()));
+        let words = source.into_iter().chain(self.command.iter().map(|word| &**word));
+        let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
+        let ports = self.publish.iter().map(|Publish { host, guest }| format!("{host}:{guest}"));
+        Record::new(words.join(" "), ports.collect(), self.disk.is_some())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -126,7 +160,7 @@ pub struct Forward {
     pub host: SocketAddr,
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let scale: Option<u64> = match unit.to_ascii_uppercase().as_str() {
@@ -149,7 +183,7 @@ fn memory(text: &str) -> Result<u64, String> {
     }
 }
 
-fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
+pub fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
     let mut parts = text.as_bytes().splitn(2, |&c| c == b'=').map(|s| OsStr::from_bytes(s).into());
     match parts.next().filter(|name: &OsString| !name.is_empty()) {
         Some(name) => Ok((name, parts.next())),
@@ -183,13 +217,20 @@ fn forward(text: &str) -> Result<Forward, &'static str> {
         .ok_or("give two ports from 1 to 65535 and no host name, such as 80:8080 or 80:[::1]:8080")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|&seconds: &f64| seconds > 0.0 && seconds < 1e10);
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0")
 }
 
 fn host_data(text: &str) -> Result<[u8; 32], nsgx_attestation::Error> {
     Hex::padded(text).map(|bytes| bytes.0)
+}
+
+/// It goes into one of QEMU's options, where other characters have a meaning.
+fn interface(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
+    let is_name = is_plain && (1..16).contains(&text.len());
+    is_name.then(|| text.into()).ok_or("give the name of a tap device, such as tap0")
 }
 
 fn switch(text: &str) -> Result<(String, String), &'static str> {

@@ -4,7 +4,6 @@
 use std::ffi::OsString;
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileTypeExt;
@@ -18,14 +17,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::args::{Args, Publish};
+use super::card::{Card, SSH};
 use super::launch::Launch;
 use super::qemu::{self, Qemu, VIRTIO};
-use super::{Exit, POWER_OFF_TIME, STATUS_TIMEOUT, network, ports, stdio, tell, terminal};
+use super::{Exit, POWER_OFF_TIME, STATUS_TIMEOUT, network, stdio, tell, terminal};
+use crate::named::Detached;
 use crate::state::State;
 
-const SSH: u16 = 22;
-/// Where SSH is published if this port is free and the user names no other.
-const USUAL_SSH: u16 = 2222;
 /// Ctrl-], which stands in for Ctrl-C while the terminal's keys go to the guest.
 const ESCAPE: u8 = 0x1d;
 /// How long a guest gets to shut down after a signal.
@@ -54,10 +52,11 @@ pub fn run(
     state: &State,
     signals: SigSet,
     deadline: Option<Instant>,
+    mut detached: Option<Detached>,
 ) -> Result<u8> {
     let disk = Disk::open(path).with_context(|| format!("cannot use the disk {path:?}"))?;
     let executable = crate::machine::find_qemu(args.qemu.as_deref())?;
-    let published = publish(args)?;
+    let card = Card::new(args)?;
     let create = |path| File::create(&path).with_context(|| format!("cannot write {path:?}"));
     let mut folder = state.new_run()?;
     let mut launch = Launch::prepare(args, state, &folder.path)?;
@@ -67,9 +66,7 @@ pub fn run(
         command.args(["-chardev", "socket,id=qmp,fd=1", "-mon", "chardev=qmp,mode=control"]);
         command.arg("-drive").arg(disk.option());
         command.args(["-device", &format!("virtio-blk-pci,drive=disk,bootindex=0,{VIRTIO}")]);
-        command.args(["-netdev", &network(args.net, &published)]);
-        command.args(args.net.then(network::qemu_args).unwrap_or_default());
-        command.args(["-device", &format!("virtio-net-pci,netdev=net,romfile=,{VIRTIO}")]);
+        command.args(card.qemu_args());
         command
     };
     if args.print_command {
@@ -83,7 +80,7 @@ pub fn run(
         network::serve(&folder).context("cannot start the guest's network")?;
     }
     launch.announce(args.platform);
-    for Publish { host, .. } in published.iter().filter(|port| port.guest == SSH) {
+    for Publish { host, .. } in card.published.iter().filter(|port| port.guest == SSH) {
         tell(&format!("the guest's SSH port is at {host}"));
     }
     let console = Console::open(signals);
@@ -95,7 +92,7 @@ pub fn run(
         let mut qemu = Qemu::spawn(command, &folder.path)?;
 
         let output = console.attach(serial, log.try_clone()?)?;
-        let end = console.wait(control, deadline)?;
+        let end = console.wait(control, deadline, &mut detached)?;
         let failure = qemu.end(POWER_OFF_TIME);
         let end = console.flush(&output, end, deadline);
         let is_reset = matches!(&end, End::Guest(Some(reason)) if reason == "guest-reset");
@@ -163,29 +160,6 @@ impl Disk {
         let parts: Vec<_> = self.path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
         OsString::from_vec([start.as_bytes(), &parts.join(&b",,"[..])].concat())
     }
-}
-
-/// The user's ports and SSH's, all of which are free now.
-fn publish(args: &Args) -> Result<Vec<Publish>> {
-    let mut published = args.publish.clone();
-    for Publish { host, .. } in &published {
-        ensure!(host.is_ipv4(), "with --disk, --publish takes only IPv4 addresses, not {host}");
-        // Without --net, the guest is given no route to such a client.
-        ensure!(args.net || host.ip().is_loopback(), "with --disk, publishing {host} needs --net");
-    }
-    let _taken = ports::bind(&published)?;
-    if published.iter().all(|port| port.guest != SSH) {
-        let choices = [USUAL_SSH, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-        let listener = TcpListener::bind(&choices[..]).context("found no free port for SSH")?;
-        published.push(Publish { host: listener.local_addr()?, guest: SSH });
-    }
-    Ok(published)
-}
-
-fn network(outbound: bool, published: &[Publish]) -> String {
-    let forward = |Publish { host, guest }: &Publish| format!(",hostfwd=tcp:{host}-:{guest}");
-    let restrict = if outbound { "off" } else { "on" };
-    format!("user,id=net,restrict={restrict}{}", published.iter().map(forward).collect::<String>())
 }
 
 /// The user's side of the VM, which lasts through reboots: standard streams and signals.
@@ -273,8 +247,17 @@ impl Console {
     }
 
     /// Follows one launch on QEMU's control socket, until QEMU has ended or has been told to.
-    fn wait(&self, mut control: UnixStream, deadline: Option<Instant>) -> Result<End> {
-        let (replies, sender) = (BufReader::new(control.try_clone()?), self.sender.clone());
+    fn wait(
+        &self,
+        mut control: UnixStream,
+        deadline: Option<Instant>,
+        detached: &mut Option<Detached>,
+    ) -> Result<End> {
+        let (mut replies, sender) = (BufReader::new(control.try_clone()?), self.sender.clone());
+        // QEMU greets once it has opened all that it was given.
+        if detached.is_some() && replies.fill_buf().is_ok_and(|greeting| !greeting.is_empty()) {
+            detached.take().into_iter().for_each(Detached::release);
+        }
         thread::spawn(move || sender.send(Event::Ended(shutdown_reason(replies))));
         // If QEMU has gone, the thread reports that.
         let mut execute = |name: &str| drop(writeln!(control, r#"{{"execute":"{name}"}}"#));

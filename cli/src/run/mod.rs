@@ -2,9 +2,11 @@
 
 mod agent;
 mod args;
+mod card;
 mod cpusvn;
 mod disk;
 mod ending;
+pub mod exec;
 mod files;
 mod image;
 mod job;
@@ -26,15 +28,19 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use agent::Work;
 use anyhow::{Context, Result, bail};
-pub use args::Args;
+pub use args::{Args, size as parse_size};
+pub use files::Listing;
 use launch::Launch;
-use nsgx_link::STATUS_FAILED;
+use nsgx_link::{STATUS_FAILED, ToGuest};
 use qemu::Qemu;
 use session::{End, Session};
 
 use crate::machine::find_qemu;
 use crate::message::tell;
+use crate::named::{self, Claim};
+use crate::oci;
 use crate::state::{self, State};
 
 const STATUS_TIMEOUT: u8 = 124;
@@ -54,31 +60,66 @@ impl std::fmt::Display for Exit {
 impl std::error::Error for Exit {}
 
 pub fn main(args: Args) -> ExitCode {
-    ExitCode::from(run(&args).unwrap_or_else(|error| {
-        tell(&format!("{error:#}"));
-        error.downcast_ref().map_or(STATUS_FAILED, |Exit(status, _)| *status)
-    }))
+    let mut claim = None;
+    let status = report(run(&args, &mut claim));
+    claim.into_iter().for_each(|claim| claim.end(status));
+    ExitCode::from(status)
 }
 
-fn run(args: &Args) -> Result<u8> {
-    let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
-    ports::check(args)?;
-    let session = Session::new()?;
-    let default_state = state::default_folder();
-    let state = args.state.as_ref().or(default_state.as_ref());
-    let state = State::open(state.context("there is no home folder; give --state")?)?;
-    if let Some(disk) = &args.disk {
-        return disk::run(args, disk, &state, session.into_signals(), deadline);
+/// Gives the exit status, after saying what went wrong.
+fn report(result: Result<u8>) -> u8 {
+    result.unwrap_or_else(|error| {
+        tell(&format!("{error:#}"));
+        error.downcast_ref().map_or(STATUS_FAILED, |Exit(status, _)| *status)
+    })
+}
+
+/// The program's status, or else that the VM failed, and why if that is known.
+fn conclude(end: End, timeout: Option<Duration>) -> Result<Result<u8, Option<String>>> {
+    match end {
+        End::Status(status) => Ok(Ok(status)),
+        End::TimedOut { booted } => {
+            let seconds = timeout.unwrap_or_default().as_secs_f64();
+            let when = if booted { "" } else { ", while the VM was still booting" };
+            bail!(Exit(STATUS_TIMEOUT, format!("timed out after {seconds} s{when}")));
+        }
+        End::Failed { status, cause } if status != STATUS_FAILED => bail!(Exit(status, cause)),
+        End::Failed { cause, .. } => Ok(Err(Some(cause))),
+        End::Lost => Ok(Err(None)),
     }
-    let hidden = [Some(state.folder.clone()), default_state.and_then(|f| f.canonicalize().ok())];
-    let (job, rules) = job::plan(args, hidden.into_iter().flatten())?;
+}
+
+fn run(args: &Args, claim: &mut Option<Claim>) -> Result<u8> {
+    ports::check(args)?;
+    let detached = args.detach.then(named::detach).transpose()?;
+    let state = State::open(&state::folder(args.state.as_deref())?)?;
+    let mut execs = None;
+    if let Some(name) = args.name.as_ref().filter(|_| !args.print_command) {
+        let (taken, listener) = Claim::take(&state.folder, name, args.record())?;
+        detached.iter().try_for_each(|detached| detached.redirect(&taken.create_log()?))?;
+        (*claim, execs) = (Some(taken), Some(listener));
+    }
+    // Before the signals are taken over, so that one ends a pull.
+    let mut image = args.oci.as_ref().map(|name| oci::open(name, args.pull)).transpose()?;
+    let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
+    let session = Session::new()?;
+    if let Some(disk) = &args.disk {
+        return disk::run(args, disk, &state, session.into_signals(), deadline, detached);
+    }
+    let ours = [Some(state.folder.clone()), state::default_folder(), oci::cache_folder()];
+    let hidden = ours.into_iter().filter_map(|folder| folder?.canonicalize().ok());
+    let (job, rules) = match &mut image {
+        Some(image) => job::plan_image(args, image, hidden)?,
+        None => job::plan(args, hidden)?,
+    };
     let executable = find_qemu(args.qemu.as_deref())?;
-    let ports = ports::Ports::open(args)?;
+    let ports = ports::Ports::open(args, execs)?;
     let create = |path| File::create(&path).with_context(|| format!("cannot write {path:?}"));
 
     let mut folder = state.new_run()?;
     let launch = Launch::prepare(args, &state, &folder.path)?;
     let mut command = qemu::for_program(&executable, &launch, args.net)?;
+    command.args(image.iter().flat_map(|_| files::image_qemu_args()));
     if args.print_command {
         return qemu::print(&command);
     }
@@ -87,6 +128,9 @@ fn run(args: &Args) -> Result<u8> {
     let stats = args.stats.clone().map(create).transpose()?;
     let (ours, theirs) = UnixStream::pair()?;
     files::serve(rules, &folder).context("cannot share the host's files")?;
+    if let Some(image) = image {
+        files::serve_image(image.tree, &folder).context("cannot share the image")?;
+    }
     if args.net {
         network::serve(&folder).context("cannot start the guest's network")?;
     }
@@ -94,7 +138,8 @@ fn run(args: &Args) -> Result<u8> {
     command.stdin(OwnedFd::from(theirs)).stdout(log);
     let mut qemu = Qemu::spawn(command, &folder.path)?;
 
-    let (end, driver_counters) = session.run(ours, job, ports, deadline)?;
+    let work = Work { input: job.input, start: ToGuest::Start(Box::new(job)), ports, detached };
+    let (end, driver_counters) = session.run(ours, work, deadline)?;
     let is_powering_off = driver_counters.is_some() && stats.is_some();
     let is_ending = is_powering_off || matches!(end, End::Lost);
     let qemu_failure = qemu.end(if is_ending { POWER_OFF_TIME } else { Duration::ZERO });
@@ -106,16 +151,9 @@ fn run(args: &Args) -> Result<u8> {
         stats::write(&launch, file, &driver_counters.unwrap_or_default())?;
     }
 
-    let cause = match end {
-        End::Status(status) => return Ok(status),
-        End::TimedOut { booted } => {
-            let seconds = args.timeout.unwrap_or_default().as_secs_f64();
-            let when = if booted { "" } else { ", while the VM was still booting" };
-            bail!(Exit(STATUS_TIMEOUT, format!("timed out after {seconds} s{when}")));
-        }
-        End::Failed { status, cause } if status != STATUS_FAILED => bail!(Exit(status, cause)),
-        End::Failed { cause, .. } => cause,
-        End::Lost => launch.explain(qemu_failure, &log_path),
+    let cause = match conclude(end, args.timeout)? {
+        Ok(status) => return Ok(status),
+        Err(cause) => cause.unwrap_or_else(|| launch.explain(qemu_failure, &log_path)),
     };
     folder.keep_log = true;
     bail!("{cause}\nnsgx: the boot log is {}", log_path.display())

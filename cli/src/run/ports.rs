@@ -3,15 +3,18 @@
 
 use std::io;
 use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 
 use anyhow::{Result, anyhow, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nsgx_link::{MAX_CONNECTIONS, QUOTE_PORT, Relay, Target};
+use nsgx_link::{EXEC_PORT, MAX_CONNECTIONS, QUOTE_PORT, Relay, Target};
 
 use super::args::{Args, Forward, Publish};
 
+#[derive(Default)]
 pub struct Ports {
-    listeners: Vec<(TcpListener, u16)>,
+    listeners: Vec<(OwnedFd, u16)>,
     forwarded: Vec<Forward>,
     /// For each direction.
     pub max_connections: usize,
@@ -48,13 +51,17 @@ pub fn bind(published: &[Publish]) -> Result<Vec<(TcpListener, u16)>> {
 }
 
 impl Ports {
-    pub fn open(args: &Args) -> Result<Self> {
+    /// `execs` are the callers of `nsgx exec`.
+    pub fn open(args: &Args, execs: Option<UnixListener>) -> Result<Self> {
         let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
         // A crowd of clients must leave descriptors for the guest's files.
         let max_connections = MAX_CONNECTIONS.min(usize::try_from(limit / 8 * 5)?);
         let forwarded = args.forward.clone();
-        Ok(Self { listeners: bind(&args.publish)?, forwarded, max_connections })
+        let published =
+            bind(&args.publish)?.into_iter().map(|(socket, port)| (socket.into(), port));
+        let listeners = published.chain(execs.map(|socket| (socket.into(), EXEC_PORT))).collect();
+        Ok(Self { listeners, forwarded, max_connections })
     }
 
     pub fn serve(self, relay: &mut Relay) -> io::Result<()> {

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
-use nsgx_link::{Input, Job, STATUS_FAILED, ToGuest, ToHost};
+use nsgx_link::{Input, STATUS_FAILED, ToGuest, ToHost};
 
-use super::agent::Agent;
-use super::ports::Ports;
+use super::agent::{Agent, Work};
 use super::{tell, terminal};
+use crate::named::KILL_PROGRAM;
 
 /// Without a timeout of the user's, how long the VM may take to boot.
 const BOOT_TIME: Duration = Duration::from_secs(600);
@@ -75,7 +75,8 @@ impl Session {
     /// Takes over the signals. Call it before starting any thread.
     pub fn new() -> Result<Self> {
         use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGUSR1, SIGUSR2, SIGWINCH};
-        let mut signals = SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH]);
+        let mut signals =
+            SigSet::from_iter([SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH, KILL_PROGRAM]);
         if !is_ignored(SIGHUP) {
             signals.add(SIGHUP);
         }
@@ -95,18 +96,17 @@ impl Session {
     pub fn run(
         self,
         agent: UnixStream,
-        job: Job,
-        ports: Ports,
+        work: Work,
         deadline: Option<Instant>,
     ) -> Result<(End, Option<Counters>)> {
         let (sender, signals) = (self.sender.clone(), self.signals);
         thread::spawn(move || {
             while signals.wait().is_ok_and(|signal| sender.send(Event::Signal(signal)).is_ok()) {}
         });
-        let has_terminal = matches!(job.input, Input::Terminal(_));
+        let has_terminal = matches!(work.input, Input::Terminal(_));
         let now = Instant::now();
         let mut run = Run {
-            agent: Agent::connect(agent, job, ports, self.sender)?,
+            agent: Agent::connect(agent, work, self.sender)?,
             has_terminal,
             raw: None,
             deadline,
@@ -165,7 +165,7 @@ impl Run {
                 if let Phase::Booting(_) = self.phase {
                     self.phase = Phase::Running;
                     self.raw = self.has_terminal.then(terminal::Raw::enter).flatten();
-                    self.agent.start_input();
+                    self.agent.begin();
                 }
             }
             Event::Guest(ToHost::Exited { status, oom_kills }) => {
@@ -209,6 +209,8 @@ impl Run {
             }
             (Signal::SIGWINCH, _) => {}
             (_, Phase::Booting(_)) => return Some(End::signalled(signal)),
+            (KILL_PROGRAM, Phase::Running) => self.kill(End::signalled(Signal::SIGKILL)),
+            (KILL_PROGRAM, Phase::Draining(_)) => return Some(Self::give_up(Signal::SIGTERM)),
             (_, Phase::Running) => {
                 self.agent.link.send(ToGuest::Signal(signal as i32));
                 self.ultimatum.get_or_insert((now + ANSWER_TIME, End::signalled(signal)));

@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
+use crate::named::Name;
 use crate::run;
 
 const CONVERTER: &str = "ftxsgx-elf2sgxs";
@@ -38,8 +39,27 @@ impl Default for Settings {
     }
 }
 
+#[derive(clap::Args)]
+#[group(id = "fortanix")]
+pub struct Args {
+    /// Run it in this named VM, which spares the boot. Of the other options, only --env, --user,
+    /// --timeout and --state then count
+    #[arg(long, value_name = "NAME", env = "NSGX_VM")]
+    vm: Option<Name>,
+    #[command(flatten)]
+    run: run::Args,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let prepared = prepare(args.run)?;
+    Ok(match args.vm {
+        Some(name) => run::exec::main(run::exec::Args::of(prepared, name)),
+        None => run::main(prepared),
+    })
+}
+
 /// Converts the program in `args` to an SGXS stream beside it, and has the runner run that.
-pub fn prepare(args: run::Args) -> Result<run::Args> {
+fn prepare(args: run::Args) -> Result<run::Args> {
     let (program, arguments) = args.command().split_first().context("there is no program")?;
     let elf = Path::new(program).canonicalize();
     let elf = elf.with_context(|| format!("cannot read {}", program.display()))?;

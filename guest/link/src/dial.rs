@@ -20,6 +20,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 pub struct Target {
     /// Where it may be. The one that answered last is first.
     addresses: Vec<SocketAddr>,
+    /// Or it is in this process, and is handed each connection.
+    taker: Option<Box<dyn FnMut(Socket) + Send>>,
     /// Until then, clients wait for a server that has not listened yet.
     patience: Option<Instant>,
     pub(crate) waiting: BTreeSet<u64>,
@@ -48,12 +50,18 @@ impl Target {
     pub fn starting(addresses: Vec<SocketAddr>, time: Duration) -> Self {
         Self {
             addresses,
+            taker: None,
             patience: Some(Instant::now() + time),
             waiting: BTreeSet::new(),
             attempt: None,
             pause: FIRST_PAUSE,
             paused_until: None,
         }
+    }
+
+    /// A server in this process, which no other can reach. `take` must not block.
+    pub fn inside(take: impl FnMut(Socket) + Send + 'static) -> Self {
+        Self { taker: Some(Box::new(take)), ..Self::starting(Vec::new(), Duration::ZERO) }
     }
 
     pub(crate) fn stop_waiting(&mut self) {
@@ -79,6 +87,13 @@ impl Target {
     }
 
     fn try_addresses(&mut self, buffer: Option<usize>) -> Option<Outcome> {
+        if let Some(take) = &mut self.taker {
+            let pair = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None);
+            return Some(pair.map_or(Outcome::Refused, |(ours, its)| {
+                take(its);
+                Outcome::Connected(ours)
+            }));
+        }
         if let Some(outcome @ (Outcome::Connected(_) | Outcome::Failed(..))) =
             self.attempt.take().map(check)
         {

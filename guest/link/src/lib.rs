@@ -14,16 +14,22 @@ mod wire;
 
 pub use dial::Target;
 pub use listen::listen;
-pub use message::{Input, Job, ToGuest, ToHost, Window};
+pub use message::{Exec, Input, Job, ToGuest, ToHost, Window};
 pub use relay::{Link, Relay, Side};
 use view::View;
 
 /// The agent's first bytes. Change them when a message changes.
-pub const GREETING: [u8; 8] = *b"nsgx-s02";
+pub const GREETING: [u8; 8] = *b"nsgx-s03";
 /// The name of the virtio serial port.
 pub const PORT_NAME: &str = "nsgx.agent";
 /// The tag of the virtio-fs device, whose root is what the guest may see of the host's.
 pub const FILES_TAG: &str = "nsgx";
+/// The tag of the device that has an OCI image's files.
+pub const IMAGE_TAG: &str = "nsgx-image";
+/// No TCP port. Each connection to it is a link of its own, for one [`Exec`].
+pub const EXEC_PORT: u16 = 0;
+/// Given this argument, the guest's init only waits for a signal.
+pub const IDLE: &str = "idle";
 /// Where the quote service listens on the guest's loopback.
 pub const QUOTE_PORT: u16 = 7439;
 

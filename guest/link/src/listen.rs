@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
+use nix::libc::{SOCK_CLOEXEC, SOCK_NONBLOCK};
 use socket2::{Socket, Type};
 
 use crate::stream;
@@ -22,7 +23,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 pub struct Listener {
-    pub socket: mio::net::TcpListener,
+    pub socket: Socket,
     /// What the other end is to join its clients to.
     pub port: u16,
     /// Whether a client may be waiting.
@@ -32,14 +33,14 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn new(listener: TcpListener, port: u16) -> io::Result<Self> {
-        let socket = mio::net::TcpListener::from_std(listener);
+    pub fn new(socket: Socket, port: u16) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
         Ok(Self { socket, port, is_ready: true, spare: Some(File::open("/")?) })
     }
 
     /// The next client, unless there is none or it had to be reset.
     pub fn accept(&mut self) -> Option<OwnedFd> {
-        let mut error = match self.socket.accept() {
+        let mut error = match self.socket.accept4(SOCK_CLOEXEC | SOCK_NONBLOCK) {
             Ok((client, _)) => return Some(client.into()),
             Err(error) => error,
         };

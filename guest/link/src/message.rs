@@ -12,6 +12,8 @@ use crate::View;
 pub enum ToGuest {
     /// The first message.
     Start(Box<Job>),
+    /// The first message on a connection to [`crate::EXEC_PORT`].
+    Exec(Box<Exec>),
     /// Pass this signal on to the program.
     Signal(i32),
     /// The terminal has a new size.
@@ -56,6 +58,22 @@ pub struct Job {
     pub forwarded: Vec<u16>,
     pub input: Input,
     /// Whether stderr is the same file as stdout. Only one stream keeps the order of the two.
+    pub has_one_output: bool,
+    /// What the program gets for SIGTERM, if it is another signal: its name or number.
+    pub stop_signal: Option<String>,
+}
+
+/// Another program in a VM that runs. What is not given is as in its [`Job`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exec {
+    pub args: Vec<OsString>,
+    /// More variables.
+    pub env: Vec<(OsString, OsString)>,
+    pub dir: Option<OsString>,
+    /// The caller's folder on the host. Without `dir` it is used, if the guest has it.
+    pub here: Option<OsString>,
+    pub user: Option<(u32, u32)>,
+    pub input: Input,
     pub has_one_output: bool,
 }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
-use std::net::TcpListener;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
@@ -211,10 +210,11 @@ impl Relay {
         Ok(())
     }
 
-    /// Joins the clients of what [`crate::listen`] gave to the other end's target for `port`.
-    pub fn add_listener(&mut self, listener: TcpListener, port: u16) -> io::Result<()> {
-        let mut listener = Listener::new(listener, port)?;
-        self.poll.registry().register(&mut listener.socket, LISTENERS, Interest::READABLE)?;
+    /// Joins the clients of what [`crate::listen`] gave, or of a Unix socket, to the other end's target for `port`.
+    pub fn add_listener(&mut self, listener: impl Into<OwnedFd>, port: u16) -> io::Result<()> {
+        let listener = Listener::new(listener.into().into(), port)?;
+        let socket = &mut SourceFd(&listener.socket.as_raw_fd());
+        self.poll.registry().register(socket, LISTENERS, Interest::READABLE)?;
         self.listeners.push(listener);
         Ok(())
     }

@@ -10,6 +10,8 @@ pub struct View {
     pub dir: OsString,
     pub uid: u32,
     pub gid: u32,
+    /// The supplementary groups.
+    pub groups: Vec<u32>,
     pub umask: u32,
     /// Parents come before their children, so the root is first.
     pub mounts: Vec<Mount>,
@@ -23,10 +25,14 @@ pub struct Mount {
     pub kind: Kind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// The host's file or folder of the same path.
     Host { writable: bool },
+    /// An OCI image, under memory that takes the writes. All mounts on it are volumes.
+    Image,
+    /// The host's file or folder of another path.
+    Volume { source: OsString, writable: bool },
     /// Memory that the program may write.
     Scratch { mode: u32 },
     /// Memory that belongs to the program's user.

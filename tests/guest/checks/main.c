@@ -1,7 +1,10 @@
 /*
  * checks PREFIX...   runs the checks whose names start so, and prints "ok NAME" or "FAILED NAME"
  * checks --hold      leaves a process behind that has an enclave of 2 MiB, by its mapping alone
+ * checks --page MIB  fills and checks an enclave of that size for ever
  * checks --debuggee  is what enclave.gdb runs
+ *
+ * With BESIDE_OTHERS=1, a check need not leave the EPC empty.
  */
 #include <libgen.h>
 
@@ -53,6 +56,16 @@ static int hold(void)
 	return pause();
 }
 
+static int page(size_t pages)
+{
+	struct enclave *enclave = load((struct options){ .heap_pages = pages });
+
+	for (u64 round = 1;; round++) {
+		CALL(enclave, OP_FILL, enclave->heap, pages, round);
+		EQUAL(CALL(enclave, OP_VERIFY, enclave->heap, pages, round), 0);
+	}
+}
+
 int main(int count, char **arguments)
 {
 	bool all_passed = true;
@@ -66,6 +79,8 @@ int main(int count, char **arguments)
 		return debuggee();
 	if (count == 2 && !strcmp(arguments[1], "--hold"))
 		return hold();
+	if (count == 3 && !strcmp(arguments[1], "--page"))
+		return page(atol(arguments[2]) * MIB / PAGE);
 
 	for (int i = 1; i < count; i++) {
 		bool found = false;
@@ -76,7 +91,7 @@ int main(int count, char **arguments)
 
 			if (strncmp(check->name, arguments[i], strlen(arguments[i])))
 				continue;
-			passed = passes(check->run) && passes(nothing_is_left);
+			passed = passes(check->run) && (setting("BESIDE_OTHERS", 0) || passes(nothing_is_left));
 			printf("%s %s (%.1f s)\n", passed ? "ok" : "FAILED", check->name, now() - start);
 			all_passed &= passed;
 			found = true;

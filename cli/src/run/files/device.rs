@@ -1,27 +1,26 @@
-//! The virtio-fs device. virtiofsd's own has no locks and answers each request before the next, so
-//! this one keeps the requests for locks, and hands the rest to virtiofsd's server.
+//! The virtio-fs device. virtiofsd's own answers each request before the next, which won't do for
+//! locks. This one lets its [`Service`] keep a request.
 
 use std::io::{Error, Result, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nsgx_link::view::Chore;
 use vhost::vhost_user::Backend;
 use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::bitmap::BitmapMmapRegion;
 use vhost_user_backend::{VhostUserBackendMut, VringMutex, VringT};
 use virtio_queue::{DescriptorChain, QueueT};
 use virtiofsd::descriptor_utils::{Reader, Writer};
-use virtiofsd::fuse::{InHeader, IoctlIn, LkIn, Opcode, OutHeader, ROOT_ID};
+use virtiofsd::filesystem::FileSystem;
+use virtiofsd::fuse::OutHeader;
 use virtiofsd::server::Server;
 use vm_memory::{ByteValued, GuestAddressSpace, GuestMemoryAtomic, GuestMemoryMmap};
 use vmm_sys_util::epoll::EventSet;
 use vmm_sys_util::timerfd::TimerFd;
 
 use super::host;
-use super::view::View;
-use super::waiting::{MAX_BLOCKED, Waiting};
+use super::waiting::MAX_BLOCKED;
 
 pub const QUEUE_SIZE: usize = 2 * MAX_BLOCKED;
 /// One for requests to forget nodes, and one for all others.
@@ -40,18 +39,23 @@ const VIRTIO_F_ACCESS_PLATFORM: u64 = 1 << 33;
 type Memory = GuestMemoryMmap<BitmapMmapRegion>;
 type Vring = VringMutex<GuestMemoryAtomic<Memory>>;
 
-struct Request {
+#[derive(Clone)]
+pub struct Request {
     vring: Vring,
     chain: DescriptorChain<Arc<Memory>>,
-    unique: u64,
+    pub unique: u64,
 }
 
 impl Request {
+    pub fn reader(&self) -> Result<Reader<'_>> {
+        Reader::new(self.chain.memory(), self.chain.clone()).map_err(Error::other)
+    }
+
     fn writer(&self) -> Result<Writer<'_>> {
         Writer::new(self.chain.memory(), self.chain.clone()).map_err(Error::other)
     }
 
-    fn reply(self, result: Result<Vec<u8>>) -> Result<()> {
+    pub fn reply(self, result: Result<Vec<u8>>) -> Result<()> {
         let error = result.as_ref().err().map_or(0, |error| -(host::errno(error) as i32));
         let body = result.unwrap_or_default();
         let size = size_of::<OutHeader>() + body.len();
@@ -71,10 +75,30 @@ impl Request {
     }
 }
 
-pub struct Device {
-    view: View,
-    server: Server<View>,
-    waiting: Waiting<Request>,
+/// What is behind a device.
+pub trait Service: Send + Sync + 'static {
+    fn serve(&mut self, request: Request) -> Result<()>;
+
+    /// Whether it has kept requests that only time can settle.
+    fn is_waiting(&self) -> bool {
+        false
+    }
+
+    /// Called now and then while it is waiting.
+    fn retry(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<F: FileSystem + Send + Sync + 'static> Service for Server<F> {
+    fn serve(&mut self, request: Request) -> Result<()> {
+        let size = self.handle_message(request.reader()?, request.writer()?, None::<&mut ()>);
+        request.finish(size.map_err(Error::other)?)
+    }
+}
+
+pub struct Device<S> {
+    service: S,
     memory: GuestMemoryAtomic<Memory>,
     timer: TimerFd,
     is_ticking: bool,
@@ -82,10 +106,9 @@ pub struct Device {
     channel: Option<Backend>,
 }
 
-impl Device {
-    pub fn new(view: View, memory: GuestMemoryAtomic<Memory>) -> Result<Self> {
-        let (server, waiting, timer) = (Server::new(view.clone()), Waiting::new(), TimerFd::new()?);
-        Ok(Self { view, server, waiting, memory, timer, is_ticking: false, channel: None })
+impl<S: Service> Device<S> {
+    pub fn new(service: S, memory: GuestMemoryAtomic<Memory>) -> Result<Self> {
+        Ok(Self { service, memory, timer: TimerFd::new()?, is_ticking: false, channel: None })
     }
 
     pub fn timer(&self) -> RawFd {
@@ -98,52 +121,12 @@ impl Device {
         loop {
             vring.disable_notification().map_err(Error::other)?;
             while let Some(chain) = next() {
-                self.serve(Request { vring: vring.clone(), chain, unique: 0 })?;
-                self.send_replies()?;
+                self.service.serve(Request { vring: vring.clone(), chain, unique: 0 })?;
             }
             if !vring.enable_notification().map_err(Error::other)? {
                 return Ok(());
             }
         }
-    }
-
-    fn serve(&mut self, mut request: Request) -> Result<()> {
-        let chain = request.chain.clone();
-        let whole = Reader::new(chain.memory(), chain.clone()).map_err(Error::other)?;
-        let mut body = whole.clone();
-        let header: InHeader = body.read_obj()?;
-        request.unique = header.unique;
-        let opcode = Opcode::try_from(header.opcode).ok();
-        match opcode {
-            Some(Opcode::Getlk) => {
-                let found = self.view.tree().test_lock(&body.read_obj()?);
-                request.reply(found.map(|lock| lock.as_slice().to_vec()))?;
-            }
-            Some(Opcode::Setlk | Opcode::Setlkw) => {
-                let lock: LkIn = body.read_obj()?;
-                let waiter = matches!(opcode, Some(Opcode::Setlkw)).then_some(header.pid);
-                self.waiting.set_lock(&mut self.view.tree(), request, lock, waiter);
-            }
-            Some(Opcode::Ioctl)
-                if header.nodeid == ROOT_ID && body.read_obj::<IoctlIn>()?.cmd == Chore::IOCTL =>
-            {
-                self.waiting.agent_returns(request, body.read_obj::<u64>()? != 0);
-            }
-            _ => {
-                let size = self.server.handle_message(whole, request.writer()?, None::<&mut ()>);
-                request.finish(size.map_err(Error::other)?)?;
-            }
-        }
-        if matches!(opcode, Some(Opcode::Setlk | Opcode::Setlkw | Opcode::Flush | Opcode::Release))
-        {
-            self.waiting.retry(&mut self.view.tree());
-        }
-        Ok(())
-    }
-
-    fn send_replies(&mut self) -> Result<()> {
-        self.waiting.advance();
-        self.waiting.replies.drain(..).try_for_each(|(request, result)| request.reply(result))
     }
 
     fn handle(&mut self, event: u16, vrings: &[Vring]) -> Result<()> {
@@ -152,18 +135,17 @@ impl Device {
             None => {
                 self.timer.clear()?;
                 self.is_ticking = false;
-                self.waiting.retry(&mut self.view.tree());
-                self.send_replies()?;
+                self.service.retry()?;
             }
         }
-        if self.waiting.has_blocked() && !std::mem::replace(&mut self.is_ticking, true) {
+        if self.service.is_waiting() && !std::mem::replace(&mut self.is_ticking, true) {
             self.timer.reset(RETRY_INTERVAL, None)?;
         }
         Ok(())
     }
 }
 
-impl VhostUserBackendMut for Device {
+impl<S: Service> VhostUserBackendMut for Device<S> {
     type Bitmap = BitmapMmapRegion;
     type Vring = Vring;
 

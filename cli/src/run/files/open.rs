@@ -353,6 +353,12 @@ pub struct Listing {
     next: usize,
 }
 
+impl Listing {
+    pub fn of(shown: Vec<(u64, u64, u32, CString)>) -> Self {
+        Self { shown, next: 0 }
+    }
+}
+
 impl DirectoryIterator for Listing {
     fn next(&mut self) -> Option<DirEntry<'_>> {
         let (ino, offset, type_, name) = self.shown.get(self.next)?;

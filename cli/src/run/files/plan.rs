@@ -10,12 +10,13 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, User, access, geteuid};
-use nsgx_link::view::View;
+use nsgx_link::view::{Kind, Mount, View};
 use nsgx_link::{STATUS_CANNOT_EXECUTE, STATUS_NOT_FOUND};
 
 use super::host::{others_may_read, others_may_search};
 use super::layout::{self, KERNEL_FOLDERS};
-use super::{Access, Options, Rules};
+use super::{Access, Options, Rules, numeric_user};
+use crate::oci;
 use crate::run::Exit;
 
 const SYSTEM_FOLDERS: [&str; 9] =
@@ -23,6 +24,9 @@ const SYSTEM_FOLDERS: [&str; 9] =
 /// These are no working directory either.
 const MORE_OF_THE_SYSTEM: [&str; 6] =
     ["/boot", "/run", "/var/lib", "/usr/local/bin", "/usr/local/sbin", "/usr/local/lib"];
+
+/// Docker's.
+const IMAGE_UMASK: u32 = 0o022;
 
 #[derive(Default)]
 struct Plan {
@@ -34,15 +38,12 @@ struct Plan {
 /// Returns the file to execute for `name`, too.
 pub fn plan(
     args: &Options,
-    name: &OsStr,
+    name: Option<&OsStr>,
     env: &BTreeMap<OsString, OsString>,
     hidden: impl Iterator<Item = PathBuf>,
-) -> Result<(PathBuf, View, Rules)> {
-    let mut plan = Plan::default();
-    hidden.for_each(|path| plan.rules.set(path, Access::Hidden));
-    for folder in KERNEL_FOLDERS {
-        plan.rules.set(folder.into(), Access::Passage);
-    }
+) -> Result<(Option<PathBuf>, View, Rules)> {
+    let (uid, gid) = numeric_user(args.user.as_deref().unwrap_or("0"))?;
+    let mut plan = Plan::new(hidden);
     for folder in SYSTEM_FOLDERS.map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
         if plan.is_shared(folder) {
             plan.resolve(folder)?;
@@ -63,27 +64,81 @@ pub fn plan(
     let dir = plan.share(&given_dir, Access::ReadWrite)?;
     ensure!(dir.is_dir(), "--dir names {}, which is not a folder", dir.display());
     for mount in &args.mount {
+        ensure!(
+            mount.sides().is_none(),
+            "--mount HOST:GUEST needs --oci; without it, a path is the same in the guest"
+        );
         let access = if mount.writable { Access::ReadWrite } else { Access::ReadOnly };
         plan.share(&absolute(&mount.path)?, access)?;
     }
 
     let bases: Vec<&Path> = [dir.as_path()].into_iter().chain(here.as_deref().ok()).collect();
-    let program = plan.find_program(name, &env[OsStr::new("PATH")], &bases)?;
+    let program =
+        name.map(|name| plan.find_program(name, &env[OsStr::new("PATH")], &bases)).transpose()?;
     let Plan { mut rules, mut symlinks } = plan;
     let mounts = layout::mounts(&mut rules, &mut symlinks, env.get(OsStr::new("HOME")));
-    // Reading the umask means setting it.
-    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
-    umask(mask);
-    (rules.user, rules.umask) = (args.user, mask.bits());
+    (rules.user, rules.umask) = ((uid, gid), current_umask());
     let view = View {
         dir: dir.into(),
-        uid: args.user.0,
-        gid: args.user.1,
+        uid,
+        gid,
+        groups: Vec::new(),
         umask: rules.umask,
         mounts,
         symlinks: symlinks.into_iter().map(|(path, to)| (path.into(), to.into())).collect(),
     };
     Ok((program, view, rules))
+}
+
+/// The same for an image, which sees nothing of the host but its volumes.
+pub fn plan_volumes(
+    args: &Options,
+    dir: PathBuf,
+    user: oci::User,
+    hidden: impl Iterator<Item = PathBuf>,
+) -> Result<(View, Rules)> {
+    let mut plan = Plan::new(hidden);
+    let mut kinds = BTreeMap::from([(PathBuf::from("/"), Kind::Image)]);
+    // The host allows a path the most that any mount of it does.
+    let (writable, others): (Vec<_>, _) = args.mount.iter().partition(|mount| mount.writable);
+    for mount in others.into_iter().chain(writable) {
+        let host = std::path::absolute(mount.sides().map_or(&*mount.path, |(host, _)| host))?;
+        let source =
+            plan.share(&host, if mount.writable { Access::ReadWrite } else { Access::ReadOnly })?;
+        if source.is_file() {
+            plan.rules.mounted_files.insert(source.clone());
+        }
+        let is_plain = host.components().all(|part| part != Component::ParentDir);
+        let guest = mount
+            .sides()
+            .map_or(if is_plain { &*host } else { &source }, |(_, guest)| guest)
+            .to_owned();
+        let shown = guest.display().to_string();
+        let has_option = mount.sides().is_some() && shown.contains(':');
+        ensure!(!has_option, "--mount ends in {shown}, but its only options are :ro and :rw");
+        let kind = Kind::Volume { source: source.into(), writable: mount.writable };
+        ensure!(kinds.insert(guest, kind).is_none(), "the guest has a mount on {shown} already");
+    }
+    let oci::User { uid, gid, groups, .. } = user;
+    (plan.rules.user, plan.rules.umask) = ((uid, gid), IMAGE_UMASK);
+    let mounts = kinds.into_iter().map(|(path, kind)| Mount { path: path.into(), kind }).collect();
+    let view = View {
+        dir: dir.into(),
+        uid,
+        gid,
+        groups,
+        umask: IMAGE_UMASK,
+        mounts,
+        symlinks: Vec::new(),
+    };
+    Ok((view, plan.rules))
+}
+
+fn current_umask() -> u32 {
+    // Reading it means setting it.
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    mask.bits()
 }
 
 /// A shell often just happens to be in such a folder, so being there is no consent to share it.
@@ -118,6 +173,15 @@ fn current_dir() -> io::Result<PathBuf> {
 }
 
 impl Plan {
+    fn new(hidden: impl Iterator<Item = PathBuf>) -> Self {
+        let mut plan = Self::default();
+        hidden.for_each(|path| plan.rules.set(path, Access::Hidden));
+        for folder in KERNEL_FOLDERS {
+            plan.rules.set(folder.into(), Access::Passage);
+        }
+        plan
+    }
+
     /// Shares an absolute path, and returns it without symbolic links.
     fn share(&mut self, path: &Path, access: Access) -> Result<PathBuf> {
         let cannot = || format!("cannot share {}", path.components().as_path().display());
@@ -128,7 +192,7 @@ impl Plan {
         }
         if self.rules.access(&real) == Access::Hidden {
             bail!(
-                "{}: the guest never sees the state folder; keep the two apart with --dir or --state",
+                "{}: the guest never sees the state folder or the cache of images; keep them apart with --dir or --state",
                 cannot()
             );
         }
@@ -246,7 +310,7 @@ mod tests {
         let dir = folder.path().canonicalize().unwrap();
         let command = Command::parse_from(["run", "--dir", dir.to_str().unwrap()]);
         let env = [("PATH".into(), "/bin".into())].into();
-        let (_, _, rules) = plan(&command.args, "sh".as_ref(), &env, std::iter::empty()).unwrap();
+        let (_, _, rules) = plan(&command.args, None, &env, std::iter::empty()).unwrap();
         let writable = rules.shared().filter(|(_, access)| *access == Access::ReadWrite);
         assert_eq!(writable.map(|(path, _)| path).collect::<Vec<_>>(), [&dir]);
         for path in ["/usr/bin/env", "/etc/passwd"] {

@@ -14,13 +14,7 @@ const MAX_SECRET: usize = 65536;
 
 fn main() -> Result<()> {
     let address = std::env::args().nth(1).unwrap_or("127.0.0.1:7443".into());
-    let mut config = ServerConfig::builder_with_provider(nsgx_enclave_tls::provider().into())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_no_client_auth()
-        .with_cert_resolver(nsgx_enclave_tls::credentials(nsgx_evidence::get)?);
-    // A resumed session would show no evidence.
-    config.send_tls13_tickets = 0;
-    let config = Arc::new(config);
+    let config = Arc::new(nsgx_enclave_tls::server_config(nsgx_evidence::get)?);
 
     let listener = TcpListener::bind(&address)?;
     println!("ra-tls: listening on {address}");

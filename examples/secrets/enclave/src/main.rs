@@ -1,4 +1,6 @@
-//! An enclave that gets a secret from Vault, and prints its hash.
+//! An enclave that gets a secret from Vault, and prints its hash or signs with it for clients.
+
+mod signer;
 
 use std::process::ExitCode;
 
@@ -19,6 +21,8 @@ struct Settings {
     role: String,
     path: String,
     field: String,
+    /// Where to serve.
+    listen: Option<String>,
 }
 
 fn main() -> ExitCode {
@@ -41,6 +45,9 @@ fn run() -> Result<()> {
     let token = Token::get(&issuer, &settings.policy, &settings.consumer, nsgx_evidence::get)?;
     let vault = Vault::log_in(&vault, "jwt", &settings.role, &token)?;
     let secret = vault.field(&settings.path, &settings.field)?;
+    if let Some(address) = settings.listen {
+        return signer::serve(&address, secret.as_bytes());
+    }
     // A real service would use it, and print nothing: a weak secret can be guessed from its hash.
     println!("the enclave has the secret with SHA-256 {}", hex::encode(Sha256::digest(secret)));
     Ok(())
