@@ -15,12 +15,11 @@ HEADERS := $(wildcard entry/*.h quote/*.h) ../guest-driver/uapi/nsgx.h \
 ENTRY := $(addprefix $(OBJECTS)/entry/,desk.c.o enter.S.o layout.c.o vdso.c.o)
 VERSIONED := libsgx_dcap_ql.so libsgx_dcap_quoteverify.so libnsgx_verify.so
 # The libraries go into images that may have musl or an old glibc. So they are linked against an empty
-# C library, and ask for no symbol's version. A first link finds what is missing. An old glibc has some
-# functions in two more libraries, which a small image with a new one lacks: "auxiliary" ones may be absent.
+# C library, and ask for no symbol's version. A first link finds what is missing. They can't ask for libdl and
+# libpthread, which a small image with a new glibc lacks. With an old one, an SGX runtime has loaded those.
 NAMES := $(OBJECTS)/names/libc.so.6
 LINK = $(CC) -shared -Wl,-soname,$(@F),-z,now,-z,noexecstack -o $@ $(filter-out $(NAMES),$^) $(LIBRARY_FLAGS)
-SHARE = mkdir -p $(@D) && $(LINK) -Wl,-z,defs && $(LINK) -nodefaultlibs -lgcc \
-	-Wl,--auxiliary=libdl.so.2,--auxiliary=libpthread.so.0,--no-as-needed $(NAMES)
+SHARE = mkdir -p $(@D) && $(LINK) -Wl,-z,defs && $(LINK) -nodefaultlibs -lgcc -Wl,--no-as-needed $(NAMES)
 
 .PHONY: all
 all: $(addprefix $(OUT)/lib/,libnsgx_entry.so libnsgx_entry.a libnsgx_vendor.so $(VERSIONED)) \

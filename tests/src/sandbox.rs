@@ -147,9 +147,10 @@ impl Sandbox {
         if let Some(mode) = std::env::var_os("NSGX_TEST_RESIDENTS").filter(|_| has_choice) {
             command.arg("--residents").arg(mode);
         }
+        let has_own_files = options.iter().any(|option| ["--oci", "--disk"].contains(option));
         for folder in ["tests", "examples", "fortanix/bin"] {
             let path = crate::root().join("target").join(folder);
-            if path.exists() && !self.leaves_root && !options.contains(&"--oci") {
+            if path.exists() && !self.leaves_root && !has_own_files {
                 command.arg("--mount").arg(format!("{}:ro", path.display()));
             }
         }

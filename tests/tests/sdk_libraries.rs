@@ -204,9 +204,9 @@ impl RelyingParty {
         if old.exists() {
             let (old, loader) = (text(&old), text(old.join("lib64/ld-linux-x86-64.so.2")));
             kinds.push((
-                format!("cc --sysroot='{old}' -B'{old}/usr/lib64' -L'{old}/usr/lib64' -Wl,-I,'{loader}',--allow-shlib-undefined"),
+                format!("cc --sysroot='{old}' -B'{old}/usr/lib64' -L'{old}/usr/lib64' -Wl,-I,'{loader}',--allow-shlib-undefined,--no-as-needed -ldl -lpthread"),
                 format!("LD_LIBRARY_PATH='{old}/lib64'"),
-                format!("LD_BIND_NOW=1 LD_WARN=1 LD_TRACE_LOADED_OBJECTS=1 '{loader}'"),
+                format!("LD_PRELOAD=libdl.so.2:libpthread.so.0 LD_BIND_NOW=1 LD_WARN=1 LD_TRACE_LOADED_OBJECTS=1 '{loader}'"),
             ));
         } else {
             skip("the libraries on glibc 2.17", "micromamba is not installed");
