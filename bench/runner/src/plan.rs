@@ -54,6 +54,7 @@ pub enum Job {
     Verifier,
     Serve,
     Boot,
+    Start,
     Io,
 }
 
@@ -103,6 +104,7 @@ impl Job {
             Self::Serve => "serve".into(),
             Self::Io => "io".into(),
             Self::Boot => "boot".into(),
+            Self::Start => "start".into(),
         }
     }
 
@@ -128,7 +130,7 @@ pub fn load(platform: Platform) -> Result<Vec<Job>> {
     }
     jobs.extend([Job::Crypto, Job::Verifier, Job::Serve]);
     if platform == Platform::Emulator {
-        jobs.push(Job::Boot);
+        jobs.extend([Job::Boot, Job::Start]);
         jobs.extend(io::stock_virtiofsd().map(|_| Job::Io));
     }
     Ok(jobs)

@@ -12,7 +12,7 @@ pub fn markdown(results: &Results, platform: Platform, notes: &[String]) -> Stri
         Platform::Emulator => format!(
             "Counted on the emulator. Cycles and their ratios are modelled, not measured: \
              instructions + {} × round trips + {} × other exits + {} × hand-overs. `wake` and \
-             `idle` are by the guest's clock. `run`, `io`, `verifier` and `serve` are timed on this machine.",
+             `idle` are by the guest's clock. `run`, `start`, `io`, `verifier` and `serve` are timed on this machine.",
             full(ROUND_TRIP_CYCLES),
             full(OTHER_EXIT_CYCLES),
             full(HAND_OVER_CYCLES)

@@ -83,6 +83,9 @@ fn one(job: &Job, args: &Args) -> Result<String> {
             command.args(["run", "-q", "--locked", "--bin", "bench-serve", "--"]);
             output(command.args(args.quick.then_some("--quick")))
         }
+        Job::Start => {
+            output(Command::new("bench/start/run.sh").args(args.quick.then_some("--quick")))
+        }
         Job::Io => io::compare(&args.qemu, args.quick),
         Job::Boot => boot::compare(&args.qemu, if args.quick { 1 } else { 3 }),
     }

@@ -14,7 +14,7 @@ enum Bound {
     AtLeast(f64),
 }
 
-const TARGETS: [(&str, Bound); 37] = [
+const TARGETS: [(&str, Bound); 39] = [
     ("call.fast.round_trips", One),
     ("call.trap.round_trips", One),
     ("call.fast.other_exits", AtMost(0.01)),
@@ -47,6 +47,8 @@ const TARGETS: [(&str, Bound); 37] = [
     ("first_touch.unmapped_random.ratio", AtMost(3.0)),
     ("epc.elastic.utilisation", AtLeast(0.90)),
     ("run.true.ratio", AtMost(1.5)),
+    ("start.image.ratio", AtMost(1.2)),
+    ("start.exec.ratio", AtMost(0.1)),
     ("verifier.full.speedup", AtLeast(2.0)),
     ("verifier.cached.speedup", AtLeast(2.0)),
     ("python.ratio", AtMost(1.1)),
@@ -94,7 +96,8 @@ fn all(results: &Results) -> impl Iterator<Item = (String, Bound)> {
 
 fn can_be_read(name: &str, platform: Platform) -> bool {
     let ends = [".other_exits", ".instructions", ".modelled_cycles", "run.true.ratio"];
-    let needs_emulator = name.starts_with("io.") || ends.iter().any(|end| name.ends_with(end));
+    let needs_emulator = ["io.", "start."].iter().any(|start| name.starts_with(start))
+        || ends.iter().any(|end| name.ends_with(end));
     platform == Platform::Emulator || !needs_emulator
 }
 
@@ -163,7 +166,7 @@ mod tests {
         assert!(verdict("a 1", "call.fast.instructions", Platform::Snp).contains("hardware"));
         let results = Results::of("tls.ratio 9");
         assert_eq!(unread(&results, Platform::Emulator, vec![]).count(), all(&results).count() - 1);
-        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 26);
+        assert_eq!(unread(&results, Platform::Snp, vec![]).count(), 27);
     }
 
     #[test]
