@@ -2,8 +2,8 @@
 /*
  * Gives an enclave its EPC pages, within its cgroup's limits and its maker's share.
  *
- * SECS pages and version arrays are never evicted. So each maker may hold only
- * as many as are still left for others: half of them, if it is alone.
+ * SECS pages and version arrays are never evicted. Those that no reservation covers
+ * come from what is not reserved, of which nobody may take all.
  */
 #include <linux/cgroup.h>
 #include <linux/cred.h>
@@ -11,6 +11,11 @@
 #include <linux/user_namespace.h>
 
 #include "driver.h"
+
+/* However much is reserved, the rest may pin this part of the EPC. */
+#define UNRESERVED_PART	16
+/* A cgroup has several users if it can change its own. It may hold this many for each that is left. */
+#define CGROUP_SHARE	3
 
 /* A user; or a cgroup, for root and under a reservation, since containers share their users. */
 struct nsgx_maker {
@@ -73,25 +78,34 @@ void nsgx_charge_end(struct nsgx_encl *encl)
 	spin_unlock(&makers_lock);
 }
 
-static bool pin(struct nsgx_maker *maker)
+static bool may_pin(struct nsgx_encl *encl)
 {
-	unsigned long spare = min_t(unsigned long, NSGX_WORKING_SET, nsgx_info.max_pages / 2);
+	long all = nsgx_info.max_pages - min_t(unsigned long, NSGX_WORKING_SET, nsgx_info.max_pages / 2);
+	unsigned long covered;
+	long reserved, left;
+
+	if (nr_pinned >= all)
+		return false;
+	if (nsgx_group_covers_pin(encl->group))
+		return true;
+	reserved = nsgx_reserved_pages(&covered);
+	left = max(all - reserved, all / UNRESERVED_PART) - (nr_pinned - covered);
+	return left > 0 && encl->maker->pinned < left && encl->group->own_pinned < CGROUP_SHARE * left;
+}
+
+static bool add_pinned(struct nsgx_encl *encl, long pages)
+{
 	bool allowed;
 
 	spin_lock(&makers_lock);
-	allowed = maker->pinned + nr_pinned + spare < nsgx_info.max_pages;
-	maker->pinned += allowed;
-	WRITE_ONCE(nr_pinned, nr_pinned + allowed);
+	allowed = pages < 0 || may_pin(encl);
+	if (allowed) {
+		encl->maker->pinned += pages;
+		encl->group->own_pinned += pages;
+		WRITE_ONCE(nr_pinned, nr_pinned + pages);
+	}
 	spin_unlock(&makers_lock);
 	return allowed;
-}
-
-static void unpin(struct nsgx_maker *maker)
-{
-	spin_lock(&makers_lock);
-	maker->pinned--;
-	WRITE_ONCE(nr_pinned, nr_pinned - 1);
-	spin_unlock(&makers_lock);
 }
 
 /* -EAGAIN if room must be made first. A page that is @pinned will never be evicted. */
@@ -99,7 +113,7 @@ int nsgx_take_epc(struct nsgx_encl *encl, u32 *epc, bool pinned)
 {
 	int err;
 
-	if (pinned && !pin(encl->maker))
+	if (pinned && !add_pinned(encl, 1))
 		return -ENOMEM;
 	err = nsgx_group_charge(encl->group, pinned);
 	if (!err) {
@@ -108,7 +122,7 @@ int nsgx_take_epc(struct nsgx_encl *encl, u32 *epc, bool pinned)
 			nsgx_group_uncharge(encl->group, pinned);
 	}
 	if (err && pinned)
-		unpin(encl->maker);
+		add_pinned(encl, -1);
 	return err;
 }
 
@@ -118,7 +132,7 @@ void nsgx_give_epc(struct nsgx_encl *encl, u32 epc, bool pinned)
 	nsgx_epc_free(epc);
 	nsgx_group_uncharge(encl->group, pinned);
 	if (pinned)
-		unpin(encl->maker);
+		add_pinned(encl, -1);
 }
 
 bool nsgx_all_pinned(void)

@@ -15,6 +15,7 @@ static DEFINE_HASHTABLE(by_cgroup, 8);
 static unsigned int nr_groups, next_sweep;
 
 static DEFINE_SPINLOCK(charge_lock);
+static LIST_HEAD(reservations);
 
 long nsgx_group_events(const struct nsgx_group *group, enum nsgx_event event)
 {
@@ -50,6 +51,7 @@ void nsgx_groups_sweep(bool all)
 				nsgx_group_count(group->parent, event, nsgx_group_events(group, event));
 			nsgx_group_put(group->parent);
 		}
+		nsgx_group_limit(group, NSGX_NO_LIMIT, false);
 		list_del(&group->link);
 		hash_del(&group->hash);
 		cgroup_put(group->cgroup);
@@ -82,6 +84,7 @@ static struct nsgx_group *find_or_add(struct cgroup *cgroup, struct nsgx_group *
 	if (parent)
 		atomic_inc(&parent->users);
 	group->limit = NSGX_NO_LIMIT;
+	INIT_LIST_HEAD(&group->reservation);
 	INIT_LIST_HEAD(&group->ages);
 	list_add(&group->link, &nsgx_groups);
 	hash_add(by_cgroup, &group->hash, (unsigned long)cgroup);
@@ -141,9 +144,52 @@ static unsigned long working_set(unsigned long limit)
 	return min(NSGX_WORKING_SET, limit / 2);
 }
 
+void nsgx_group_limit(struct nsgx_group *group, unsigned long pages, bool reserved)
+{
+	spin_lock(&charge_lock);
+	WRITE_ONCE(group->limit, pages);
+	WRITE_ONCE(group->reserved, reserved);
+	list_del_init(&group->reservation);
+	if (reserved)
+		list_add(&group->reservation, &reservations);
+	spin_unlock(&charge_lock);
+}
+
+/* Whether the outermost reservation around it has room for one more pinned page. */
+bool nsgx_group_covers_pin(struct nsgx_group *group)
+{
+	bool covers = false;
+
+	nsgx_for_group_and_above(each, group) {
+		unsigned long limit = READ_ONCE(each->limit);
+
+		if (READ_ONCE(each->reserved))
+			covers = READ_ONCE(each->pinned) + working_set(limit) < limit;
+	}
+	return covers;
+}
+
+/* The sum of the outermost reservations. @pinned gets how much of that is pinned. */
+unsigned long nsgx_reserved_pages(unsigned long *pinned)
+{
+	struct nsgx_group *group;
+	unsigned long sum = 0;
+
+	*pinned = 0;
+	spin_lock(&charge_lock);
+	list_for_each_entry(group, &reservations, reservation) {
+		if (nsgx_group_is_reserved(group->parent) || nsgx_group_is_removed(group))
+			continue;
+		sum += min_t(unsigned long, group->limit, nsgx_info.max_pages);
+		*pinned += min(group->limit, group->pinned);
+	}
+	spin_unlock(&charge_lock);
+	return sum;
+}
+
 /*
- * How many more pages it may have, or minus how many too many it has. A limit
- * that was set below its pinned pages still leaves it enough to run.
+ * How many more pages it may have, or minus how many too many it has. However
+ * many are pinned, it is left enough to run.
  */
 long nsgx_group_room(const struct nsgx_group *group)
 {
@@ -161,25 +207,16 @@ static void add(struct nsgx_group *group, long pages, bool pinned)
 	}
 }
 
-static int check_limit(const struct nsgx_group *group, bool pinned)
-{
-	unsigned long limit = READ_ONCE(group->limit);
-
-	if (limit == NSGX_NO_LIMIT)
-		return 0;
-	if (pinned && group->pinned + working_set(limit) >= limit)
-		return -ENOMEM;
-	return nsgx_group_room(group) > 0 ? 0 : -EAGAIN;
-}
-
-/* -EAGAIN if a page must be evicted first, and -ENOMEM if that would not help. */
+/* -EAGAIN if a page must be evicted first. */
 int nsgx_group_charge(struct nsgx_group *group, bool pinned)
 {
 	int err = 0;
 
 	spin_lock(&charge_lock);
-	nsgx_for_group_and_above(each, group)
-		err = err ?: check_limit(each, pinned);
+	nsgx_for_group_and_above(each, group) {
+		if (nsgx_group_room(each) <= 0)
+			err = -EAGAIN;
+	}
 	if (!err)
 		add(group, 1, pinned);
 	spin_unlock(&charge_lock);

@@ -38,8 +38,10 @@ enum nsgx_event {
  * @totals:	scratch for whoever holds nsgx_groups_lock
  * @limit:	in pages
  * @reserved:	the pages under @limit are the last to be evicted for others
- * @used:	its EPC pages and its children's, under group.c's charge_lock
+ * @reservation: its place among those that are reserved, under group.c's charge_lock
+ * @used:	its EPC pages and its children's, under the same
  * @pinned:	the SECS pages and version arrays among them, under the same
+ * @own_pinned:	those of them that are not its children's, under charge.c's lock
  * @ages:	its own pages that can be evicted, oldest first, under paging.c's lock
  * @nr_ages:	how many those are
  * @holder:	its place among the groups that have any
@@ -54,8 +56,10 @@ struct nsgx_group {
 	long totals[NSGX_EVENTS];
 	unsigned long limit;
 	bool reserved;
+	struct list_head reservation;
 	unsigned long used;
 	unsigned long pinned;
+	unsigned long own_pinned;
 	struct list_head ages;
 	unsigned long nr_ages;
 	struct list_head holder;
@@ -84,6 +88,9 @@ bool nsgx_group_is_reserved(struct nsgx_group *group);
 void nsgx_groups_sweep(bool all);
 int nsgx_group_charge(struct nsgx_group *group, bool pinned);
 void nsgx_group_uncharge(struct nsgx_group *group, bool pinned);
+void nsgx_group_limit(struct nsgx_group *group, unsigned long pages, bool reserved);
+bool nsgx_group_covers_pin(struct nsgx_group *group);
+unsigned long nsgx_reserved_pages(unsigned long *pinned);
 long nsgx_group_room(const struct nsgx_group *group);
 
 /* limits.c */

@@ -86,8 +86,7 @@ static int set_limit(const char *path, unsigned long pages, bool reserved)
 	cgroup_put(cgroup);
 	if (!group)
 		return -ENOMEM;
-	WRITE_ONCE(group->limit, pages);
-	WRITE_ONCE(group->reserved, reserved);
+	nsgx_group_limit(group, pages, reserved);
 	err = nsgx_shrink_to_limit(group);
 	nsgx_group_put(group);
 	return err;

@@ -37,7 +37,9 @@ static void measure(struct enclave *enclave, const char *limit, const char *name
 	end = meter_read_own();
 	end.cycles = meter_read().cycles;
 	report_cost(meter_less(end, start), CALLS, "neighbour.%s", name);
-	report_number(counter("pages_evicted") - evicted, "neighbour.%s.evictions", name);
+	evicted = counter("pages_evicted") - evicted;
+	REQUIRE(quick || !evicted == !strcmp(name, "calm"));
+	report_number(evicted, "neighbour.%s.evictions", name);
 	REQUIRE(!kill(rival, SIGKILL));
 	EQUAL(reap(rival), -SIGKILL);
 }

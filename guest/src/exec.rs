@@ -84,8 +84,8 @@ impl Execs {
             reporter.send(ToHost::Exited { status, oom_kills: system::oom_kills() - oom_kills });
             reporter.send_last(ToHost::Finished { counters: BTreeMap::new() });
         });
-        let is_running = || !waiter.as_ref().is_ok_and(thread::JoinHandle::is_finished);
-        if (waiter.is_err() || program.attend(&mut relay, &link).is_err()) && is_running() {
+        if (waiter.is_err() || program.attend(&mut relay, &link).is_err()) && !relay.has_said_all()
+        {
             killpg(program.pid, Signal::SIGKILL)?;
         }
         Ok(())

@@ -11,7 +11,8 @@ use std::process::Command;
 use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail};
-use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl, open};
+use nix::fcntl::{OFlag, open};
+use nix::pty;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, tcgetpgrp};
@@ -97,6 +98,15 @@ impl Spec {
     }
 }
 
+/// Not by `openpty`, whose ends a program that another thread starts meanwhile would inherit.
+fn open_terminal() -> nix::Result<(OwnedFd, OwnedFd)> {
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let master = pty::posix_openpt(flags)?;
+    pty::unlockpt(&master)?;
+    let slave = open(&*pty::ptsname_r(&master)?, flags, Mode::empty())?;
+    Ok((master.into(), slave))
+}
+
 pub struct Program {
     pub pid: Pid,
     terminal: Option<OwnedFd>,
@@ -117,15 +127,12 @@ impl Program {
         let mut terminal = None;
         let (stdin, stdout) = match job.input {
             Input::Terminal(window) => {
-                let pty = nix::pty::openpty(None, None).context("cannot open a terminal")?;
-                for fd in [&pty.master, &pty.slave] {
-                    fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-                }
-                sys::set_window(&pty.master, window)?;
-                relay.add_sink(STDIN, pty.master.try_clone()?)?;
-                relay.add_source(STDOUT, pty.master.try_clone()?)?;
-                terminal = Some(pty.master);
-                (pty.slave.try_clone()?, owned(pty.slave)?)
+                let (master, slave) = open_terminal().context("cannot open a terminal")?;
+                sys::set_window(&master, window)?;
+                relay.add_sink(STDIN, master.try_clone()?)?;
+                relay.add_source(STDOUT, master.try_clone()?)?;
+                terminal = Some(master);
+                (slave.try_clone()?, owned(slave)?)
             }
             Input::Pipe => {
                 let (its, ours) = io::pipe()?;
@@ -177,6 +184,7 @@ impl Program {
         // The program may have just ended.
         let _ = match signal {
             Signal::SIGINT | Signal::SIGQUIT | Signal::SIGHUP => killpg(group, signal),
+            Signal::SIGKILL => killpg(self.pid, signal),
             Signal::SIGTERM => kill(self.pid, self.stop_signal),
             _ => kill(self.pid, signal),
         };

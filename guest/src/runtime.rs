@@ -70,7 +70,14 @@ fn push(array: &mut Value, item: Value) {
 /// Adds `/dev/nsgx`, which has that number, and the mounts. Returns whether the container wants them.
 fn equip(config: &mut Value, device: u64) -> bool {
     let has = |config: &Value, path| list(&config["linux"]["devices"]).any(|it| it["path"] == path);
-    if !has(config, "/dev/sgx_enclave") {
+    // A privileged container has every device. One that has the node's /run too is the node's own
+    // business, and a mount in there could fail, or spread to the node.
+    let is_run = |mount: &Value| {
+        ["/run", "/var/run"]
+            .iter()
+            .any(|run| mount["source"].as_str().map(Path::new) == Some(run.as_ref()))
+    };
+    if !has(config, "/dev/sgx_enclave") || list(&config["mounts"]).any(is_run) {
         return false;
     }
     if !has(config, "/dev/nsgx") {
@@ -121,6 +128,12 @@ mod tests {
         let sources: Vec<_> = list(&config["mounts"]).map(|it| it["source"].as_str()).collect();
         assert_eq!(sources, [None, Some(LIBRARIES), Some("/run/aesmd")]);
         assert_eq!(config["linux"]["resources"]["devices"][0]["minor"], 260);
+    }
+
+    #[test]
+    fn a_container_with_the_nodes_run_is_left_alone() {
+        let devices = json!({"devices": [{"path": "/dev/sgx_enclave"}]});
+        assert!(!equip(&mut json!({"linux": devices, "mounts": [{"source": "/var/run/"}]}), 0));
     }
 
     #[test]

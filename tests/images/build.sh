@@ -2,12 +2,12 @@
 # build.sh FOLDER: has umoci and GNU tar make the OCI layout FOLDER/layout, with the images
 #   base   busybox alone
 #   app    more layers on that: whiteouts, links, owners, our checks, musl, and "Intel's" library
-folder=$(realpath "$1")
+out=$(realpath "$1")
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/../../scripts/lib.sh"
 # shellcheck source=packaging/image-lib.sh
 . packaging/image-lib.sh
-cd "$folder"
+cd "$out"
 umask 022
 
 mkdir -p base/{bin,etc,gone,opaque,tmp,var/run}

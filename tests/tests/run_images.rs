@@ -62,6 +62,7 @@ fn an_image_runs_as_docker_would_run_it_without_root() {
     shows("grep -c localhost /etc/hosts; cat /etc/resolv.conf", "2\n");
     // Each has the image's own library on its path, which would fail.
     shows("/on-musl; echo $?; LD_LIBRARY_PATH= /on-musl; echo $?", "0\n0\n");
+    vm.sh("httpd -p 127.0.0.1:80 >/dev/null 2>&1").success();
     vm.sh("test -S /var/run/aesmd/aesm.socket && test -w /dev/sgx_enclave").success();
     vm.sh("echo two >/etc/file").failure(1, "Read-only");
     vm.finish();

@@ -87,10 +87,15 @@ fn exec_runs_programs_as_run_does_in_a_vm_that_only_waits() {
     interrupted.expect("ready\n");
     interrupted.signal(Signal::SIGTERM);
     assert_eq!(interrupted.wait().status, 9);
-    let mut killed = named.start("echo $$; exec sleep 900");
-    let pid = killed.expect("\n");
-    drop(killed);
-    named.sh(&format!("while test -e /proc/{pid}; do sleep 0.1; done")).success();
+    let pid = named.start("sleep 900 & echo $!").expect("\n");
+    let late =
+        named.nsgx("exec", &["--timeout", "5", "vm", "sh", "-c", "sleep 900 & echo $!; wait"]);
+    late.failure(124, "timed out");
+    for pid in [&pid, late.stdout.trim()] {
+        named.sh(&format!("while test -e /proc/{pid}/stat; do sleep 0.1; done")).success();
+    }
+    let kept = named.sh("sleep 900 >/dev/null 2>&1 & echo $!");
+    named.sh(&format!("sleep 1; kill {}", kept.success())).success();
 
     let runner =
         [&*text(nsgx().get_program()), "sdk", "fortanix", "--state", &text(named.0.state())]

@@ -34,6 +34,7 @@ pub fn detach() -> Result<Detached> {
 }
 
 impl Detached {
+    /// Call this once nothing more is wanted of the caller's stdin, which may be an image.
     pub fn redirect(&self, log: &File) -> Result<()> {
         dup2_stdin(File::open("/dev/null")?)?;
         Ok(dup2_stdout(log)?)

@@ -1,18 +1,16 @@
 //! Turns a layer's tar into the cache's form: its files' bytes, the list of its entries, and the
 //! size of that list.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::libc;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tar::EntryType;
 
 use super::digest::{Digest, Hashing};
 use super::manifest::Blob;
+use super::members::{self, MAX_HEADERS};
 use super::progress::Progress;
 
 const LIMIT_VARIABLE: &str = "NSGX_IMAGE_LIMIT";
@@ -20,8 +18,6 @@ const MAX_BYTES: u64 = 32 << 30;
 pub const MAX_ENTRIES: usize = 2_000_000;
 /// Of names, links and attributes, which are all held in memory.
 const MAX_TEXT: usize = 512 << 20;
-/// Of what precedes one file's bytes. The tar crate reads a long name into memory whole.
-const MAX_HEADERS: u64 = 1 << 20;
 const BUFFER: usize = 1 << 18;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -121,22 +117,6 @@ impl Budget {
     }
 }
 
-/// Fails a read once the allowance is used up.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let size = self.0.read(buffer)?;
-        let left = self.1.get().checked_sub(size as u64);
-        self.1.set(
-            left.ok_or_else(|| {
-                io::Error::other("it has over 1 MiB of headers or padding in a row")
-            })?,
-        );
-        Ok(size)
-    }
-}
-
 /// By its first bytes: an archive of `docker save` has no media types.
 pub fn decompress<'a>(mut reader: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match reader.fill_buf()? {
@@ -166,76 +146,22 @@ pub fn convert(
 }
 
 fn unpack(tar: impl Read, out: impl Write, budget: &mut Budget) -> Result<Digest> {
-    let allowance = Cell::new(MAX_HEADERS);
-    let mut archive = tar::Archive::new(Hashing::new(Rationed(tar, &allowance)));
+    let mut tar = Hashing::new(tar);
     let (mut out, mut offset, mut entries) = (BufWriter::with_capacity(BUFFER, out), 0, Vec::new());
-    for member in archive.entries()? {
-        let mut member = member.context("it is no tar archive, plain or with gzip or zstd")?;
-        let path = member.path_bytes().into_owned();
-        let shown = || format!("{:.200}", String::from_utf8_lossy(&path));
-        let (metadata, content) = describe(&mut member, offset).with_context(shown)?;
-        let entry = Entry { path: path.clone(), metadata, content };
+    while let Some(entry) = members::next(&mut tar, offset)? {
         budget.spend(&entry)?;
         if let Content::File { size, .. } = entry.content {
-            allowance.set(size + MAX_HEADERS);
-            ensure!(io::copy(&mut member, &mut out)? == size, "it ends within {}", shown());
+            let shown = || format!("it ends within {:.200}", String::from_utf8_lossy(&entry.path));
+            members::copy(&mut tar, size, &mut out)?.then_some(()).with_context(shown)?;
             offset += size;
         }
-        allowance.set(MAX_HEADERS);
-        if member.header().entry_type() != EntryType::XGlobalHeader {
-            entries.push(entry);
-        }
+        entries.push(entry);
     }
+    let padding = io::copy(&mut (&mut tar).take(MAX_HEADERS + 1), &mut io::sink())?;
+    ensure!(padding <= MAX_HEADERS, "it has over {MAX_HEADERS} bytes of padding at its end");
     let list = postcard::to_stdvec(&entries)?;
     out.write_all(&list)?;
     out.write_all(&(list.len() as u64).to_le_bytes())?;
     out.flush()?;
-    Ok(archive.into_inner().finish()?)
-}
-
-fn describe(member: &mut tar::Entry<impl Read>, offset: u64) -> Result<(Metadata, Content)> {
-    let header = member.header().clone();
-    let link = member.link_name_bytes().unwrap_or_default().into_owned();
-    ensure!(link.len() < libc::PATH_MAX as usize, "its target is too long");
-    let device = || -> Result<_> {
-        let (major, minor) =
-            (header.device_major()?.unwrap_or(0), header.device_minor()?.unwrap_or(0));
-        Ok(Content::Special(libc::makedev(major, minor).try_into()?))
-    };
-    let (kind, content) = match header.entry_type() {
-        // It has no file of its own.
-        EntryType::XGlobalHeader => return Ok((Metadata::default(), Content::Folder)),
-        // So tar marked a folder before it had a type for it.
-        EntryType::Regular if member.path_bytes().ends_with(b"/") => {
-            (libc::S_IFDIR, Content::Folder)
-        }
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            (libc::S_IFREG, Content::File { offset, size: member.size() })
-        }
-        EntryType::Directory => (libc::S_IFDIR, Content::Folder),
-        EntryType::Symlink => (libc::S_IFLNK, Content::Symlink(link)),
-        EntryType::Link => (libc::S_IFREG, Content::HardLink(link)),
-        EntryType::Char => (libc::S_IFCHR, device()?),
-        EntryType::Block => (libc::S_IFBLK, device()?),
-        EntryType::Fifo => (libc::S_IFIFO, Content::Special(0)),
-        other => bail!("it has the unknown type {:?}", char::from(other.as_byte())),
-    };
-    let mut attributes = Vec::new();
-    for extension in member.pax_extensions()?.into_iter().flatten() {
-        let extension = extension?;
-        let key = extension.key_bytes();
-        ensure!(
-            !key.starts_with(b"GNU.sparse."),
-            "it is a sparse file in PAX form; build the layer without `tar --sparse`"
-        );
-        // The rest would steer the guest's overlay, or a security module that it does not have.
-        let is_kept = |name: &&[u8]| name.starts_with(b"user.") || *name == b"security.capability";
-        if let Some(name) = key.strip_prefix(b"SCHILY.xattr.").filter(is_kept) {
-            attributes.push((name.into(), extension.value_bytes().into()));
-        }
-    }
-    // Some writers leave these blank.
-    let (uid, gid) = (header.uid().unwrap_or(0).try_into()?, header.gid().unwrap_or(0).try_into()?);
-    let (mode, mtime) = (kind | header.mode()? & 0o7777, header.mtime().unwrap_or(0));
-    Ok((Metadata { mode, uid, gid, mtime, attributes }, content))
+    Ok(tar.finish()?)
 }

@@ -213,7 +213,12 @@ impl Source for Local {
         let names = |it: &Descriptor| {
             NAMES.iter().filter_map(|key| it.annotations.as_ref()?.get(*key).cloned()).collect()
         };
-        index.manifests = Some(self.choose(index.manifests.unwrap_or_default(), names)?);
+        let mut images = index.manifests.unwrap_or_default();
+        if self.tag.is_none() {
+            // One image may have several names.
+            images.dedup_by_key(|it| it.digest);
+        }
+        index.manifests = Some(self.choose(images, names)?);
         index.resolve(|wanted, _| self.store.json(&wanted.path()))
     }
 

@@ -25,6 +25,9 @@ struct Platform {
     os: String,
     #[serde(default)]
     architecture: String,
+    /// Such as `v3`, for a processor that has more than every x86-64 does.
+    #[serde(default)]
+    variant: String,
 }
 
 impl Platform {
@@ -88,7 +91,9 @@ impl Document {
                 let layers = self.layers.into_iter().flatten().map(blob).collect();
                 return Ok((get(&config, false)?, layers));
             };
-            let ours = choices.iter().find(|it| it.platform.as_ref().is_none_or(Platform::is_ours));
+            let ours =
+                choices.iter().filter(|it| it.platform.as_ref().is_none_or(Platform::is_ours));
+            let ours = ours.min_by_key(|it| it.platform.as_ref().map(|platform| &platform.variant));
             self = Self::parse(&get(ours.context("it has no variant for linux/amd64")?, true)?)?;
         }
         bail!("its indexes are nested more than {MAX_NESTING} deep")
@@ -126,7 +131,7 @@ impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let config: Self =
             serde_json::from_slice(bytes).context("its configuration is malformed")?;
-        let Platform { os, architecture } = &config.platform;
+        let Platform { os, architecture, .. } = &config.platform;
         ensure!(config.platform.is_ours(), "it is for {os}/{architecture}, not linux/amd64");
         Ok(config)
     }

@@ -9,6 +9,7 @@ mod filesystem;
 mod layer;
 mod local;
 mod manifest;
+mod members;
 mod progress;
 mod registry;
 #[cfg(test)]

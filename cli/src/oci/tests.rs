@@ -96,6 +96,7 @@ fn layers_lie_over_each_other_as_the_specification_says() {
         (&["a=1", "b~a", "a=2"], "/a=2 /b=1"),
         (&["usr/lib/ lib>usr/lib", "lib/x=1 y~lib/x"], "/lib>usr/lib /usr/lib/x=1 /y=1"),
         (&["usr/lib/x=1 lib>usr/lib", "lib/"], "/lib/ /usr/lib/x=1"),
+        (&["c/a=1 d/a=2 e/a=3", "c=4 c/.wh.a= d>e d/.wh.a="], "/c=4 /d>e /e/a=3"),
         (&["dev>/etc proc=1"], ""),
     ] {
         assert_eq!(flatten(layers).unwrap(), wanted, "{layers:?}");
@@ -122,6 +123,24 @@ fn a_hostile_layer_stays_within_its_tree() {
         let error = format!("{:#}", flatten(&[layer]).unwrap_err());
         assert!(error.contains(cause), "{layer}: {error}");
     }
+}
+
+#[test]
+fn work_that_grows_faster_than_the_layer_is_refused() {
+    let files: String = (0..3000).map(|number| format!("{number}= ")).collect();
+    let error = flatten(&[&format!("{files}{}a=", ".wh..wh..opq= ".repeat(3000))]).unwrap_err();
+    assert!(format!("{error:#}").contains("far more work"), "{error:#}");
+}
+
+#[test]
+fn long_names_are_whole_in_gnus_form() {
+    let (mut archive, name) = (tar::Builder::new(Vec::new()), "n".repeat(200));
+    archive.append_data(&mut header(EntryType::Regular, "", "", 1), &name, &b"1"[..]).unwrap();
+    archive.append_link(&mut header(EntryType::Symlink, "", "", 0), "link", &name).unwrap();
+    let mut tree =
+        import_into(tempfile::tempdir().unwrap().path(), vec![archive.into_inner().unwrap()])
+            .unwrap();
+    assert_eq!(tree.read("/link", 9).unwrap().unwrap(), b"1");
 }
 
 #[test]
@@ -179,18 +198,20 @@ fn a_bomb_is_refused_before_it_is_written_or_held() {
 fn owners_and_attributes_come_from_pax_headers_too() {
     let mut archive = tar::Builder::new(Vec::new());
     let extensions = [
+        ("SCHILY.xattr.security.ima", "\n12 uid=1234\n"),
+        ("path", "a"),
         ("uid", "3000000"),
-        ("SCHILY.xattr.security.capability", "cap"),
+        ("SCHILY.xattr.security.capability", "c\nap"),
         ("SCHILY.xattr.trusted.overlay.opaque", "y"),
     ];
     archive.append_pax_extensions(extensions.map(|(key, value)| (key, value.as_bytes()))).unwrap();
-    archive.append(&header(EntryType::Regular, "a", "", 0), &[][..]).unwrap();
+    archive.append(&header(EntryType::Regular, "short", "", 0), &[][..]).unwrap();
     let tree =
         import_into(tempfile::tempdir().unwrap().path(), vec![archive.into_inner().unwrap()])
             .unwrap();
     let metadata = &tree.nodes[tree.child(ROOT, c"a").unwrap()].metadata;
     assert_eq!(metadata.uid, 3_000_000);
-    assert_eq!(metadata.attributes, [(b"security.capability".into(), b"cap".into())]);
+    assert_eq!(metadata.attributes, [(b"security.capability".into(), b"c\nap".into())]);
 }
 
 #[test]
@@ -210,8 +231,10 @@ fn an_index_leads_to_the_image_for_this_machine() {
             .resolve(|_, is_manifest| Ok(if is_manifest { served.into() } else { config.into() }))
             .map(|it| it.0)
     };
-    let both = [describe(b"", "arm64"), describe(image.as_bytes(), "amd64")];
-    assert!(Config::parse(&resolve(&both, &image).unwrap()).is_ok());
-    assert!(resolve(&both, "{}").unwrap_err().to_string().contains("has the digest"));
-    assert!(resolve(&both[..1], &image).unwrap_err().to_string().contains("no variant"));
+    let mut all =
+        [describe(b"", "arm64"), describe(b"", "amd64"), describe(image.as_bytes(), "amd64")];
+    all[1]["platform"]["variant"] = "v4".into();
+    assert!(Config::parse(&resolve(&all, &image).unwrap()).is_ok());
+    assert!(resolve(&all, "{}").unwrap_err().to_string().contains("has the digest"));
+    assert!(resolve(&all[..1], &image).unwrap_err().to_string().contains("no variant"));
 }

@@ -16,6 +16,8 @@ const OPAQUE: &[u8] = b".wh..wh..opq";
 /// Linux's limits.
 const MAX_LINKS: usize = 40;
 const MAX_NAME: usize = 255;
+/// How many names each entry may have us visit, on average. Links could make that thousands.
+const STEPS_FOR_AN_ENTRY: usize = 256;
 
 pub enum Data {
     /// Each name has its node, and the last layer that wrote it or something below it.
@@ -46,6 +48,7 @@ pub struct Node {
 pub struct Tree {
     pub(super) nodes: Vec<Node>,
     pub(super) layers: Vec<File>,
+    steps_left: usize,
 }
 
 /// The parts of a path in a layer. `..` is taken by the letter, and stops at the top.
@@ -73,11 +76,12 @@ fn folder(parent: usize) -> Node {
 
 impl Tree {
     pub(super) fn new() -> Self {
-        Self { nodes: vec![folder(ROOT)], layers: Vec::new() }
+        Self { nodes: vec![folder(ROOT)], layers: Vec::new(), steps_left: 1 << 20 }
     }
 
     pub(super) fn apply(&mut self, layer: Layer) -> Result<()> {
         self.layers.push(layer.file);
+        self.steps_left += layer.entries.len() * STEPS_FOR_AN_ENTRY;
         layer.entries.into_iter().try_for_each(|Entry { path, metadata, content }| {
             let shown = || format!("{:.200}", String::from_utf8_lossy(&path));
             self.add(&split(&path), metadata, content).with_context(shown)
@@ -89,6 +93,17 @@ impl Tree {
             Data::Folder { names, .. } => Ok(names),
             _ => bail!("a part of its path is not a folder"),
         }
+    }
+
+    fn is_folder(&self, node: usize) -> bool {
+        matches!(self.nodes[node].data, Data::Folder { .. })
+    }
+
+    fn spend(&mut self, steps: usize) -> Result<()> {
+        let left = self.steps_left.checked_sub(steps);
+        self.steps_left =
+            left.context("its links or whiteouts take far more work than any real image's")?;
+        Ok(())
     }
 
     fn link(&mut self, parent: usize, name: CString, node: usize) -> Result<usize> {
@@ -118,6 +133,7 @@ impl Tree {
         let mut rest: Vec<Vec<u8>> = parts.iter().rev().map(|&part| part.into()).collect();
         let (mut at, mut links) = (ROOT, 0);
         while let Some(part) = rest.pop() {
+            self.spend(1)?;
             match (&part[..], &self.nodes[at].data) {
                 (b"" | b".", _) => continue,
                 (b"..", Data::Folder { parent, .. } | Data::Listing { parent, .. }) => {
@@ -133,6 +149,7 @@ impl Tree {
                     ensure!(links <= MAX_LINKS, "its path has a loop of symbolic links");
                     rest.extend(target.rsplit(|&byte| byte == b'/').map(Vec::from));
                     at = if target.starts_with(b"/") { ROOT } else { at };
+                    self.spend(target.len() / 16)?;
                 }
                 Some((child, _)) if write => at = self.link(at, name, child)?,
                 Some((child, _)) => at = child,
@@ -144,13 +161,39 @@ impl Tree {
     }
 
     /// Removes what lower layers have in a folder. This layer's own entries may have come first.
-    fn make_opaque(&mut self, top: usize) {
+    fn make_opaque(&mut self, top: usize) -> Result<()> {
         let (layer, mut folders) = (self.layers.len(), vec![top]);
         while let Some(folder) = folders.pop() {
-            if let Ok(names) = self.names(folder) {
+            self.spend(1)?;
+            if let Data::Folder { names, .. } = &mut self.nodes[folder].data {
                 names.retain(|_, (_, written)| *written == layer);
                 folders.extend(names.values().map(|(node, _)| *node));
             }
+        }
+        Ok(())
+    }
+
+    /// A whiteout is only for the layers below.
+    fn white_out(&mut self, above: &[&[u8]], marker: &[u8]) -> Result<()> {
+        let layer = self.layers.len();
+        // umoci lists what a folder had, after the file or link that has taken its place.
+        if let Some((last, higher)) = above.split_last()
+            && let Some(higher) = self.walk(higher, false)?.filter(|&node| self.is_folder(node))
+            && let Some((node, written)) = self.names(higher)?.get(&name(last)?).copied()
+            && written == layer
+            && !self.is_folder(node)
+        {
+            return Ok(());
+        }
+        if !self.walk(above, false)?.is_some_and(|node| self.is_folder(node)) {
+            return Ok(());
+        }
+        let parent = self.walk(above, true)?.context("it has no folder")?;
+        let hidden = name(&marker[WHITEOUT.len()..])?;
+        match self.names(parent)?.get(&hidden).copied() {
+            _ if marker == OPAQUE => self.make_opaque(parent),
+            Some((node, written)) if written == layer => self.make_opaque(node),
+            _ => self.names(parent).map(|names| _ = names.remove(&hidden)),
         }
     }
 
@@ -161,24 +204,14 @@ impl Tree {
             }
             return Ok(());
         };
+        if last.starts_with(WHITEOUT) {
+            return self.white_out(above, last);
+        }
         let parent = self.walk(above, true)?.context("it has no folder")?;
-        if last == OPAQUE {
-            self.make_opaque(parent);
-            return Ok(());
-        }
-        if let Some(hidden) = last.strip_prefix(WHITEOUT) {
-            let (hidden, layer) = (name(hidden)?, self.layers.len());
-            // A whiteout is only for the layers below.
-            match self.names(parent)?.get(&hidden).copied() {
-                Some((node, written)) if written == layer => self.make_opaque(node),
-                _ => drop(self.names(parent)?.remove(&hidden)),
-            }
-            return Ok(());
-        }
         let name = name(last)?;
         let old = self.child(parent, &name);
         let data = match content {
-            Content::Folder => match old.filter(|&old| self.names(old).is_ok()) {
+            Content::Folder => match old.filter(|&old| self.is_folder(old)) {
                 Some(old) => {
                     self.nodes[old].metadata = metadata;
                     return self.link(parent, name, old).map(drop);
@@ -207,7 +240,7 @@ impl Tree {
         let parts = split(path);
         let Some((last, above)) = parts.split_last() else { return Ok(None) };
         let (parent, name) = (self.walk(above, false)?, name(last)?);
-        Ok(parent.and_then(|it| self.child(it, &name)).filter(|&node| self.names(node).is_err()))
+        Ok(parent.and_then(|it| self.child(it, &name)).filter(|&node| !self.is_folder(node)))
     }
 
     /// Gives the guest's own filesystems their folders, and counts links.

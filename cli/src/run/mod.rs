@@ -96,11 +96,13 @@ fn run(args: &Args, claim: &mut Option<Claim>) -> Result<u8> {
     let mut execs = None;
     if let Some(name) = args.name.as_ref().filter(|_| !args.print_command) {
         let (taken, listener) = Claim::take(&state.folder, name, args.record())?;
-        detached.iter().try_for_each(|detached| detached.redirect(&taken.create_log()?))?;
         (*claim, execs) = (Some(taken), Some(listener));
     }
     // Before the signals are taken over, so that one ends a pull.
     let mut image = args.oci.as_ref().map(|name| oci::open(name, args.pull)).transpose()?;
+    if let Some((detached, claim)) = detached.as_ref().zip(claim.as_ref()) {
+        detached.redirect(&claim.create_log()?)?;
+    }
     let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
     let session = Session::new()?;
     if let Some(disk) = &args.disk {

@@ -224,6 +224,11 @@ impl Relay {
         self.targets.insert(port, target);
     }
 
+    /// Whether the message of [`Link::send_last`] is on its way.
+    pub fn has_said_all(&self) -> bool {
+        self.is_closing && self.last_message.is_none()
+    }
+
     /// Serves the streams until a message comes. The other end is not trusted: whatever breaks
     /// the protocol is an [`ErrorKind::InvalidData`].
     pub fn receive<M: DeserializeOwned>(&mut self) -> io::Result<M> {

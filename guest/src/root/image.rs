@@ -61,6 +61,9 @@ pub fn furnish(view: &View, net: bool, volumes: Vec<Volume>) -> Result<()> {
         (fs::create_dir_all("/etc").and_then(|()| fs::write(&path, text)))
             .with_context(|| format!("cannot write {} in the image", path.display()))?;
     }
+    // As in Docker, any user may listen on a low port, and ping.
+    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
+    fs::write("/proc/sys/net/ipv4/ping_group_range", "0 2147483647")?;
     for Volume { source, path, writable } in volumes {
         bind(format!("/proc/self/fd/{}", source.as_raw_fd()).as_ref(), path, writable)
             .with_context(|| format!("cannot mount {} in the guest", path.display()))?;

@@ -106,6 +106,7 @@ CHECK(cgroups, a_reservation_keeps_its_pages_and_the_rest_still_run)
 	COMPARE(group("unlimited").used, <, 100);
 	join_group("unlimited");
 	is_whole(filled(200));
+	write_text(GROUPS, "limit max /reserved");
 }
 
 /* Makes enclaves of no pages until that is refused, and returns how many. */
@@ -121,25 +122,43 @@ static long pin_all(void)
 	return count;
 }
 
-CHECK(cgroups, control_pages_leave_a_limited_one_room_to_run)
+CHECK(cgroups, control_pages_may_pass_a_limit_and_leave_room_to_run)
 {
 	struct enclave *enclave;
 
 	join_group("small");
-	write_text(GROUPS, "limit 1 /small");
+	write_text(GROUPS, "reserve 1 /small");
 	EQUAL(atol(group("small").limit), 64 * PAGE);
 	enclave = filled(100);
-	EQUAL(pin_all(), 30);
+	COMPARE(pin_all(), >, 300);
 	is_whole(enclave);
-	EQUAL(group("small").pinned, 32);
+	EQUAL(group("small").used, group("small").pinned + 32);
+	write_text(GROUPS, "limit max /small");
+}
 
-	/* The limit comes too late for these. */
-	join_group("late");
-	enclave = filled(100);
-	COMPARE(pin_all(), >, 100);
-	write_text(GROUPS, "limit 256K /late");
-	is_whole(enclave);
-	COMPARE(group("late").used, <=, group("late").pinned + 32);
+CHECK(cgroups, a_container_that_changes_its_user_pins_neither_all_nor_what_is_reserved)
+{
+	long unreserved = counter("epc_max_pages") - 64 - 3 * MIB / PAGE, pinned = 0;
+	struct enclave *paid;
+
+	join_group("paid");
+	write_text(GROUPS, "reserve 3M /paid");
+	paid = filled(700);
+	join_group("greedy");
+	for (int user = 1; user <= 12; user++) {
+		REQUIRE(!setresuid(user, user, 0));
+		pinned += pin_all();
+		REQUIRE(!seteuid(0));
+	}
+	REQUIRE(!setuid(0));
+	EQUAL(pinned + pin_all(), unreserved * 3 / 4);
+	join_group("third");
+	is_whole(filled(300));
+	join_group("paid");
+	is_whole(paid);
+	is_whole(filled(10));
+	EQUAL(group("paid").evictions, 0);
+	write_text(GROUPS, "limit max /paid");
 }
 
 CHECK(cgroups, nobody_pins_the_whole_epc)

@@ -169,5 +169,6 @@ fn a_service_attests_keeps_its_epc_and_outlives_its_node() {
         (&second["outcome"], &second["mrenclave"]),
         (&first["outcome"], &first["mrenclave"])
     );
-    assert_eq!(cluster.sh("kubectl get -A secrets -o name | grep -v bootstrap-token || true"), "");
+    let secrets = cluster.sh("kubectl get -A secrets -o name");
+    assert!(secrets.lines().all(|name| name.starts_with("secret/bootstrap-token-")), "{secrets}");
 }
