@@ -46,11 +46,9 @@ void nsgx_groups_sweep(bool all)
 	list_for_each_entry_safe(group, next, &nsgx_groups, link) {
 		if (atomic_read_acquire(&group->users) || !(all || nsgx_group_is_removed(group)))
 			continue;
-		if (group->parent) {
-			for (int event = 0; event < NSGX_EVENTS; event++)
-				nsgx_group_count(group->parent, event, nsgx_group_events(group, event));
-			nsgx_group_put(group->parent);
-		}
+		for (int event = 0; event < NSGX_EVENTS; event++)
+			nsgx_group_count(group->parent, event, nsgx_group_events(group, event));
+		nsgx_group_put(group->parent);
 		nsgx_group_limit(group, NSGX_NO_LIMIT, false);
 		list_del(&group->link);
 		hash_del(&group->hash);
@@ -60,6 +58,18 @@ void nsgx_groups_sweep(bool all)
 		nr_groups--;
 	}
 	next_sweep = 2 * nr_groups;
+}
+
+static void insert(struct nsgx_group *group, struct cgroup *cgroup, struct nsgx_group *parent)
+{
+	group->cgroup = cgroup;
+	group->parent = parent;
+	group->limit = NSGX_NO_LIMIT;
+	INIT_LIST_HEAD(&group->reservation);
+	INIT_LIST_HEAD(&group->ages);
+	list_add(&group->link, &nsgx_groups);
+	hash_add(by_cgroup, &group->hash, (unsigned long)cgroup);
+	nr_groups++;
 }
 
 static struct nsgx_group *find_or_add(struct cgroup *cgroup, struct nsgx_group *parent)
@@ -79,17 +89,19 @@ static struct nsgx_group *find_or_add(struct cgroup *cgroup, struct nsgx_group *
 		return NULL;
 	}
 	cgroup_get(cgroup);
-	group->cgroup = cgroup;
-	group->parent = parent;
-	if (parent)
-		atomic_inc(&parent->users);
-	group->limit = NSGX_NO_LIMIT;
-	INIT_LIST_HEAD(&group->reservation);
-	INIT_LIST_HEAD(&group->ages);
-	list_add(&group->link, &nsgx_groups);
-	hash_add(by_cgroup, &group->hash, (unsigned long)cgroup);
-	nr_groups++;
+	atomic_inc(&parent->users);
+	insert(group, cgroup, parent);
 	return group;
+}
+
+/* The root is always there, so that the whole system has its numbers from the start. */
+void __init nsgx_groups_init(void)
+{
+	static DEFINE_PER_CPU(long [NSGX_EVENTS], events);
+	static struct nsgx_group root = { .users = ATOMIC_INIT(1) };
+
+	root.events = events;
+	insert(&root, &cgrp_dfl_root.cgrp, NULL);
 }
 
 /* A reference, or NULL for want of memory. */

@@ -78,6 +78,7 @@ static __always_inline void nsgx_group_count(struct nsgx_group *group, enum nsgx
 }
 
 /* group.c */
+void nsgx_groups_init(void);
 struct nsgx_group *nsgx_group_get(struct cgroup *cgroup);
 struct nsgx_group *nsgx_group_of(struct task_struct *task);
 void nsgx_group_put(struct nsgx_group *group);

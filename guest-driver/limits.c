@@ -127,6 +127,7 @@ static const struct proc_ops operations = {
 
 int __init nsgx_limits_init(void)
 {
+	nsgx_groups_init();
 	return proc_create(NAME, 0600, NULL, &operations) ? 0 : -ENOMEM;
 }
 

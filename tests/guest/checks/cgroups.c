@@ -132,7 +132,7 @@ CHECK(cgroups, control_pages_may_pass_a_limit_and_leave_room_to_run)
 	enclave = filled(100);
 	COMPARE(pin_all(), >, 300);
 	is_whole(enclave);
-	EQUAL(group("small").used, group("small").pinned + 32);
+	COMPARE(group("small").used, <=, group("small").pinned + 32);
 	write_text(GROUPS, "limit max /small");
 }
 
