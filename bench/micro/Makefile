@@ -5,7 +5,7 @@ GUEST := ../../tests/guest
 SDK := ../../sdk-patches
 DRIVER := ../../guest-driver
 
-SOURCES := $(wildcard *.c *.S) meter.c aesm.c check.c loader.c enter.S embedded.S
+SOURCES := $(wildcard *.c *.S) meter.c aesm.c check.c loader.c random.c enter.S embedded.S
 HEADERS := $(wildcard *.h ../meter/*.h $(GUEST)/checks/*.h $(GUEST)/enclave/*.h $(SDK)/quote/*.h \
 	$(DRIVER)/uapi/*.h)
 vpath %.c ../meter $(GUEST)/checks $(SDK)/quote

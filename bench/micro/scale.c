@@ -78,8 +78,16 @@ static void with_enclaves_of(struct trial *trial, size_t count, size_t pages)
 	long rounds = CALLS / count;
 
 	REQUIRE(enclaves);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		enclaves[i] = load_routine(bump_pages, options);
+		/* As on a machine in use, others come and go in between. */
+		while (below(2)) {
+			struct enclave *brief = open_enclave((struct options){});
+
+			REQUIRE(!create(brief));
+			unload(brief);
+		}
+	}
 	add_beside(trial, pages > BATCH ? pages : SIZED(BATCH, 4));
 	for (size_t i = 0; i < count; i++)
 		record(trial, TOUCH_COST, pages, COST(bump(enclaves[i], 0, enclaves[i]->heap, pages, 0)));

@@ -27,6 +27,7 @@ mod thread;
 mod xsave;
 
 use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use nsgx_abi::address::EpcPage;
 use nsgx_abi::paging::USER_END;
@@ -36,6 +37,10 @@ pub use nsgx_crypto::{Features, HmacKey};
 pub use platform::*;
 pub use thread::{Running, Trap};
 pub use xsave::{KNOWN_XFRM, xsave_size};
+
+/// An EID's low bits are its colour, which picks its set of shadow page tables. Colours are kept
+/// even among the enclaves that exist, whichever have ended, so no set fills before the others.
+const COLOURS: u8 = 128;
 
 /// The ATTRIBUTES bits that ECREATE accepts. It insists on MODE64BIT.
 pub const ATTRIBUTES: u64 = attribute::DEBUG
@@ -71,10 +76,12 @@ pub struct Machine {
     boot_pages: u32,
     xfrm: u64,
     features: Features,
-    /// The next EID. Like the next field, it starts at 1 and would take centuries to wrap.
+    /// The next EID, less its colour. Like the next field, it is never zero and takes centuries to wrap.
     next_id: AtomicU64,
     /// The version, and so the nonce, of the next page that EWB writes.
     next_version: AtomicU64,
+    /// How many enclaves have each colour.
+    colours: [AtomicU64; COLOURS as usize],
     lent_pages: AtomicU64,
 }
 
@@ -87,10 +94,25 @@ impl Machine {
             boot_pages: config.boot_pages,
             xfrm: config.xfrm & KNOWN_XFRM,
             features: config.features,
-            next_id: AtomicU64::new(1),
+            next_id: AtomicU64::new(COLOURS.into()),
             next_version: AtomicU64::new(1),
+            colours: [const { AtomicU64::new(0) }; _],
             lent_pages: AtomicU64::new(0),
         }
+    }
+
+    /// A new EID, of the first of the rarest colours. A race makes it less even, and no less unique.
+    fn new_id(&self) -> u64 {
+        let rarest = (0..).zip(&self.colours).min_by_key(|(_, count)| count.load(Relaxed));
+        let id = self.next_id.fetch_add(COLOURS.into(), Relaxed)
+            | rarest.map_or(0, |(colour, _)| colour);
+        self.of_colour(id).fetch_add(1, Relaxed);
+        id
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "a remainder")]
+    fn of_colour(&self, id: u64) -> &AtomicU64 {
+        &self.colours[usize::from(id.to_le_bytes()[0] % COLOURS)]
     }
 
     /// How many pages the EPCM shows as valid.

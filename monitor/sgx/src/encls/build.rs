@@ -40,7 +40,7 @@ impl Machine {
         require(reserved.into_iter().all(is_zero), GP)?;
         require(flags & KSS != 0 || (is_zero(&secs.config_id) && secs.config_svn == 0), GP)?;
 
-        let enclave = self.epcm.add_secs(page, self.next_id.fetch_add(1, Relaxed));
+        let enclave = self.epcm.add_secs(page, self.new_id());
         enclave.create(platform, &secs);
         // SIZE follows the four bytes of SSAFRAMESIZE with no padding.
         let fields = [u64::from(secs.ssa_frame_size) | (secs.size << 32), secs.size >> 32];
@@ -147,6 +147,7 @@ impl Machine {
         if let Some(enclave) = page.as_enclave() {
             require(!enclave.has_children(), Status(error::CHILD_PRESENT))?;
             platform.forget(enclave.id());
+            self.of_colour(enclave.id()).fetch_sub(1, Relaxed);
         }
         // EACCEPT of a trimmed page has shown that no thread can reach it.
         if let Some(enclave) = owner.filter(|_| !page.is(PT_TRIM) || page.has(MODIFIED)) {

@@ -18,7 +18,6 @@ use crate::{Machine, Platform, USER_END, require};
 // The SVM exit codes that a #VC can carry.
 const EXIT_DB: u64 = 0x41;
 const EXIT_AC: u64 = 0x51;
-const EXIT_NESTED_PAGE_FAULT: u64 = 0x400;
 /// In a page fault's error code.
 const PROTECTION_KEY: u64 = 1 << 5;
 
@@ -58,7 +57,8 @@ impl Machine {
 
     /// Whether a #VC comes from an intercept that says nothing about the enclave. The host picks
     /// those, so it gets what it could have had anyway, an interrupt, and no exception that the
-    /// enclave would trust.
+    /// enclave would trust. A page that it has made MMIO is such a case: that #VC leaves CR2 as the
+    /// last page fault set it, which may be that of an enclave of the attacker's.
     #[cold]
     fn is_hosts_whim(
         &self,
@@ -67,7 +67,7 @@ impl Machine {
         registers: &Registers,
         exit_code: u64,
     ) -> bool {
-        ![EXIT_DB, EXIT_AC, EXIT_NESTED_PAGE_FAULT, VC_NOT_VALIDATED].contains(&exit_code)
+        ![EXIT_DB, EXIT_AC, VC_NOT_VALIDATED].contains(&exit_code)
             && !self.view_of(platform, thread).code(Gva(registers.rip)).is_illegal_exit(exit_code)
     }
 
@@ -123,8 +123,6 @@ impl Machine {
             (vector::DB, _) | (vector::VC, EXIT_DB) => return debug_trap(thread, registers),
             (vector::VC, EXIT_AC) => Fault::plain(vector::AC),
             (vector::VC, VC_NOT_VALIDATED) => Access::Read.refused(address),
-            // CR2 may still be that of another enclave's fault, whose offset is a secret.
-            (vector::VC, EXIT_NESTED_PAGE_FAULT) => Access::Read.refused(address.page()),
             (vector::VC, _) => UD,
             (vector::GP, _) => match self.view_of(platform, thread).code(Gva(registers.rip)) {
                 code if code.is_int3() && thread.opted_in => Fault::plain(vector::BP),

@@ -94,6 +94,24 @@ fn ecreate_never_reuses_an_eid() {
     assert_eq!(world.machine.enclave_id(page), None);
 }
 
+#[test]
+fn living_enclaves_differ_in_their_eids_low_bits_whichever_have_ended() {
+    let world = World::new();
+    let data = world.buffer(&Plan::new(|_| ()).secs);
+    let create = |page| world.must(Op { leaf: leaf::ECREATE, page, data, ..Op::default() });
+    let brief = world.free_page();
+    let low_bits = [(); 8].map(|()| {
+        for _ in 0..7 {
+            create(brief);
+            world.must(Op { leaf: leaf::EREMOVE, page: brief, ..Op::default() });
+        }
+        let page = world.free_page();
+        create(page);
+        world.machine.enclave_id(page).unwrap() % 8
+    });
+    assert_eq!(low_bits, [0, 1, 2, 3, 4, 5, 6, 7]);
+}
+
 fn eadd(change: impl FnOnce(&Enclave, &mut Op)) -> u32 {
     let enclave = Enclave::build();
     let mut op = enclave.eadd(HOLE, PT_REG | R, &());

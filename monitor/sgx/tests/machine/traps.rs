@@ -82,7 +82,7 @@ fn intercept(exit_code: u64) -> Result<(), Exit> {
 
 rules! { intercept;
     intercepted_alignment_check_is_that_exception: Err(exception(17)), 0x51;
-    a_page_that_became_mmio_is_a_page_fault: Err(refused(READ, OUTSIDE)), 0x400;
+    a_page_that_became_mmio_is_an_interrupt: Err(INTERRUPTED), 0x400;
     a_page_that_is_not_validated_is_a_page_fault: Err(refused(READ, OUTSIDE)), 0x404;
 }
 

@@ -74,7 +74,8 @@ pub fn only_a_plain_vmpl1_vmsa_is_taken() {
         assert_eq!(second::create(page), result::INVALID_PARAMETER);
         assert_eq!(rights(page), [ALL, ALL, 0, 0]);
     }
-    write(page, good);
+    // With another VMSA's, it could run on that one's translations.
+    write(page, Vmsa { tlb_id: 7, pcpu_id: 7, ..good });
     assert_ne!(monitor::core(svsm::CREATE_VCPU, [page, monitor::page(), 2]), 0);
     assert_ne!(monitor::core(svsm::CREATE_VCPU, [page, page, 1]), 0);
     grant(page, 2);
@@ -82,6 +83,8 @@ pub fn only_a_plain_vmpl1_vmsa_is_taken() {
     assert_eq!(rights(page), [ALL, READ, 0, 0]);
     assert_eq!(monitor::core(svsm::DELETE_VCPU, [page, 0, 0]), 0);
     assert_eq!(rights(page), [ALL, ALL, 0, 0]);
+    let Vmsa { tlb_id, pcpu_id, .. } = read(page);
+    assert_eq!((tlb_id, pcpu_id), (0, 0));
 }
 
 /// The guest asks for no flush.
