@@ -92,14 +92,27 @@ static bool may_stay(struct resident *resident)
 	       (atomic_long_read(&resident->credit) >= 0 || is_forced());
 }
 
+/* A resident spins, so it is never real-time. */
+static unsigned int fair_policy(struct task_struct *task)
+{
+	return rt_or_dl_task_policy(task) ? SCHED_NORMAL : task->policy;
+}
+
+/* Zero is the scheduler's own. */
+static void set_slice(u64 nanoseconds)
+{
+	struct sched_attr attr = {
+		.sched_policy = fair_policy(current),
+		.sched_nice = task_nice(current),
+		.sched_runtime = nanoseconds,
+	};
+
+	sched_setattr_nocheck(current, &attr);
+}
+
 /* Stays while calls come, the CPU has no other work, and it pays. */
 static void stay(struct resident *resident)
 {
-	struct sched_attr attr = {
-		.sched_policy = resident->policy,
-		.sched_nice = task_nice(current),
-		.sched_runtime = MEEK_SLICE,
-	};
 	u64 last_call = rdtsc();
 	unsigned long served = 0;
 
@@ -107,7 +120,7 @@ static void stay(struct resident *resident)
 	 * SCHED_IDLE would draw other cgroups' tasks to this CPU, and they would not preempt. The
 	 * thread must not be left waiting with this slice, or its process would be slow to end.
 	 */
-	sched_setattr_nocheck(current, &attr);
+	set_slice(MEEK_SLICE);
 	preempt_disable();
 	while (may_stay(resident) && stay_once(resident)) {
 		u64 now = rdtsc();
@@ -129,8 +142,7 @@ static void stay(struct resident *resident)
 		atomic_long_sub(rdtsc() - now, &resident->credit);
 	}
 	WRITE_ONCE(resident->crew->back_by, 0);
-	attr.sched_runtime = 0;
-	sched_setattr_nocheck(current, &attr);
+	set_slice(0);
 	preempt_enable();
 }
 
@@ -264,7 +276,6 @@ static struct resident *recruit(void)
 	resident->cpu = -1;
 	resident->process = current->signal;
 	resident->uid = current_uid();
-	resident->policy = rt_or_dl_task_policy(current) ? SCHED_NORMAL : current->policy;
 	init_waitqueue_head(&resident->wait);
 	INIT_WORK(&resident->burial, bury);
 	__module_get(THIS_MODULE);
@@ -279,7 +290,9 @@ free:
 static bool suits_the_caller(const struct resident *resident)
 {
 	return is_the_callers(resident) && cgroups_of(resident->task) == cgroups_of(current) &&
-	       cpumask_equal(resident->task->cpus_ptr, current->cpus_ptr);
+	       cpumask_equal(resident->task->cpus_ptr, current->cpus_ptr) &&
+	       fair_policy(resident->task) == fair_policy(current) &&
+	       task_nice(resident->task) == task_nice(current);
 }
 
 /* After a burst: whether the caller could use one more resident. Interrupts must be off. */

@@ -31,7 +31,6 @@
  * @link:	its place there
  * @process:	its thread group; only compared
  * @uid:	its real user, who may send it signals
- * @policy:	its scheduling policy
  * @task:	its thread, once that has run
  * @worker:	the same, for Linux's functions
  * @wait:	for a summons
@@ -53,7 +52,6 @@ struct resident {
 	struct list_head link;
 	const struct signal_struct *process;
 	kuid_t uid;
-	unsigned int policy;
 	struct task_struct *task;
 	struct vhost_task *worker;
 	wait_queue_head_t wait;

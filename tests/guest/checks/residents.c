@@ -117,6 +117,22 @@ CHECK(residents, none_serves_when_off_or_outside_the_callers_affinity)
 	EQUAL(counter("handed_over"), handed_over);
 }
 
+/* As `chrt --all-tasks` gives it. The end of a stay is where the resident sets its slice. */
+CHECK(residents, one_keeps_a_scheduling_policy_that_it_is_given)
+{
+	struct enclave *enclave = load((struct options){});
+	pid_t resident;
+	int policy;
+
+	AWAIT((hand_over(enclave, 100), resident = resident_of(getpid()),
+	       resident && !sched_setscheduler(resident, SCHED_BATCH, &(struct sched_param){})));
+	set_residents("off");
+	AWAIT((policy = sched_getscheduler(resident)) != SCHED_BATCH);
+	set_residents("always");
+	/* It has ended. */
+	EQUAL(policy, -1);
+}
+
 static struct enclave *shared;
 static u64 shared_count;
 static volatile long signals;
