@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 #include <sched.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -49,10 +50,23 @@ static void ask(const char *command, int requests)
 	CHECK(shell("redis-benchmark -q -t %s -c %d -n %d >/dev/null", command, CLIENTS, requests));
 }
 
+/* The CPU time of the server's main thread, which makes the calls. */
+static double callers_nanoseconds(pid_t server)
+{
+	char path[64];
+	double spent;
+	FILE *file;
+
+	sprintf(path, "/proc/%d/schedstat", server);
+	CHECK((file = fopen(path, "re")) && fscanf(file, "%lf", &spent) == 1);
+	fclose(file);
+	return spent;
+}
+
 static void measure(pid_t server, const char *command, const char *side)
 {
 	struct reading start, client, cost;
-	double elapsed, cpu_time;
+	double calling, cpu_time;
 	clockid_t clock;
 
 	CHECK(!clock_getcpuclockid(server, &clock));
@@ -60,11 +74,11 @@ static void measure(pid_t server, const char *command, const char *side)
 
 	start = meter_read_at_rest();
 	client = meter_read_own();
-	elapsed = -meter_nanoseconds(CLOCK_MONOTONIC);
+	calling = -callers_nanoseconds(server);
 	cpu_time = -meter_nanoseconds(clock);
 	ask(command, REQUESTS);
 	cpu_time += meter_nanoseconds(clock);
-	elapsed += meter_nanoseconds(CLOCK_MONOTONIC);
+	calling += callers_nanoseconds(server);
 	client = meter_less(meter_read_own(), client);
 	cost = meter_since(start);
 
@@ -72,7 +86,8 @@ static void measure(pid_t server, const char *command, const char *side)
 		    command, REQUESTS));
 	report_cost(cost, REQUESTS, "gramine.with_client.%s.%s", command, side);
 	cost = meter_less(cost, client);
-	cost.nanoseconds = elapsed;
+	/* The cost leaves out the time that the server waits for the client, so this must too. */
+	cost.nanoseconds = calling;
 	cost.cpu_nanoseconds = cpu_time;
 	report_cost(cost, REQUESTS, "gramine.redis.%s.%s", command, side);
 }
