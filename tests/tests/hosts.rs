@@ -106,6 +106,10 @@ fn the_most_vcpus_and_epc_work_in_the_least_ram() {
     let sandbox = Sandbox::new();
     let mut vm = sandbox.run(&["--cpus", "64", "--memory", "256M", "--epc-max", "64G"]).shell();
     assert_eq!(vm.sh("nproc; cat /sys/kernel/nsgx/epc_max_pages").success(), "64\n81920\n");
+    // Without this word, Linux hangs whenever its random place leaves room for larger buffers.
+    vm.sh("grep -w swiotlb=16384 /proc/cmdline").success();
+    let one_each = "for _ in $(seq 64); do sleep 600 & all=\"$all $!\"; done; kill $all; wait";
+    vm.sh(one_each).success();
     let selftests = built("tests/guest/selftests");
     vm.sh(&format!("cd '{}' && taskset -c 63 ./test_sgx -t tcs_entry", selftests.display()))
         .success();

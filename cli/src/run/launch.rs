@@ -76,10 +76,11 @@ impl Launch {
         }
     }
 
-    pub fn kernel_args(&self) -> &[String] {
-        match &self.machine {
-            Machine::Emulator(launch) => launch.kernel_args(),
-            Machine::Snp(..) => &[],
+    pub fn kernel_args(&self) -> Vec<String> {
+        let mut words = sizes::kernel_args(self.vm.cpus, self.vm.memory);
+        if let Machine::Emulator(launch) = &self.machine {
+            words.extend_from_slice(launch.kernel_args());
         }
+        words
     }
 }

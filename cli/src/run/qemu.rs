@@ -41,7 +41,7 @@ pub fn for_program(executable: &Path, launch: &Launch, net: bool) -> Result<Comm
     let mut command = command(executable, launch);
     command.arg("-kernel").arg(assets::path("vmlinuz")?);
     command.arg("-initrd").arg(assets::path("initrd.img")?);
-    let words = [&[KERNEL_COMMAND_LINE.into()], launch.kernel_args()].concat();
+    let words = [vec![KERNEL_COMMAND_LINE.into()], launch.kernel_args()].concat();
     command.arg("-append").arg(words.join(" "));
     command.args(["-chardev", "file,id=log,path=/dev/stdout,append=on", "-serial", "chardev:log"]);
     command.args(["-chardev", "socket,id=agent,fd=0"]);

@@ -16,6 +16,7 @@ const RAM_FOR_A_CPU: u64 = 2 * MIB;
 const LOW_RAM: u64 = 2048 * MIB;
 /// Of the rest, Linux fills a 64th with its `struct page`s, and a 16th with bounce buffers up to this.
 const MOST_BOUNCE_BUFFERS: u64 = 1024 * MIB;
+const LEAST_BOUNCE_BUFFERS: u64 = 64 * MIB;
 const QEMU_ITSELF: u64 = 128 * MIB;
 
 pub fn choose(cpus: u32, memory: Option<u64>, epc: u64, epc_max: Option<u64>) -> Result<Sizes> {
@@ -26,7 +27,7 @@ pub fn choose(cpus: u32, memory: Option<u64>, epc: u64, epc_max: Option<u64>) ->
         epc_max / MIB,
         epc / MIB
     );
-    let least = RAM_FOR_LINUX + u64::from(cpus) * RAM_FOR_A_CPU;
+    let least = least_memory(cpus);
     let usual = DEFAULT_MEMORY.max(least + DEFAULT_MEMORY / 2);
     let memory = memory.unwrap_or(usual.saturating_add(epc_max - epc));
     ensure!(
@@ -39,6 +40,25 @@ pub fn choose(cpus: u32, memory: Option<u64>, epc: u64, epc_max: Option<u64>) ->
     asked.monitor_bytes()?;
     // There is no more to borrow, and the driver's tables for more could fill the RAM.
     Ok(Sizes { epc_max: epc_max.min(epc + memory), ..asked })
+}
+
+fn least_memory(cpus: u32) -> u64 {
+    RAM_FOR_LINUX + u64::from(cpus) * RAM_FOR_A_CPU
+}
+
+/// Words for Linux's command line, where RAM is tight. Linux needs seven threads for each vCPU, and
+/// hangs at boot if the RAM that its bounce buffers leave does not allow as many. So it gets half the
+/// buffers, and once it has booted, threads by all its RAM, to leave some for the program.
+pub fn kernel_args(cpus: u32, memory: u64) -> Vec<String> {
+    const BOUNCE_SLOT: u64 = 2 << 10;
+    const RAM_FOR_A_THREAD: u64 = 128 << 10;
+    if memory >= least_memory(cpus) + LEAST_BOUNCE_BUFFERS {
+        return Vec::new();
+    }
+    vec![
+        format!("swiotlb={}", LEAST_BOUNCE_BUFFERS / 2 / BOUNCE_SLOT),
+        format!("sysctl.kernel.threads-max={}", memory / RAM_FOR_A_THREAD),
+    ]
 }
 
 /// Or the host's kernel would kill QEMU, or some other process, in the middle of the boot.
