@@ -109,8 +109,13 @@ pub fn mask_all_but_baton(masked: bool) {
 
 /// All other interrupts must be masked.
 pub fn await_baton() {
-    let vector = take_interrupt(true);
-    assert!(vector == Some(BATON_VECTOR), "meter=instructions can't mask vector {vector:x?}");
+    let vector = loop {
+        // QEMU now and then ends a HLT with no interrupt to take.
+        if let Some(vector) = take_interrupt(true) {
+            break vector;
+        }
+    };
+    assert!(vector == BATON_VECTOR, "meter=instructions can't mask vector {vector:#x}");
     apic_write(register::EOI, 0);
 }
 
