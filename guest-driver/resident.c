@@ -276,6 +276,8 @@ static struct resident *recruit(void)
 	resident->cpu = -1;
 	resident->process = current->signal;
 	resident->uid = current_uid();
+	resident->policy = fair_policy(current);
+	resident->nice = task_nice(current);
 	init_waitqueue_head(&resident->wait);
 	INIT_WORK(&resident->burial, bury);
 	__module_get(THIS_MODULE);
@@ -291,8 +293,7 @@ static bool suits_the_caller(const struct resident *resident)
 {
 	return is_the_callers(resident) && cgroups_of(resident->task) == cgroups_of(current) &&
 	       cpumask_equal(resident->task->cpus_ptr, current->cpus_ptr) &&
-	       fair_policy(resident->task) == fair_policy(current) &&
-	       task_nice(resident->task) == task_nice(current);
+	       resident->policy == fair_policy(current) && resident->nice == task_nice(current);
 }
 
 /* After a burst: whether the caller could use one more resident. Interrupts must be off. */

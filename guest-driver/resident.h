@@ -31,6 +31,8 @@
  * @link:	its place there
  * @process:	its thread group; only compared
  * @uid:	its real user, who may send it signals
+ * @policy:	that of the caller who made it; SCHED_RESET_ON_FORK may have given it another
+ * @nice:	likewise
  * @task:	its thread, once that has run
  * @worker:	the same, for Linux's functions
  * @wait:	for a summons
@@ -52,6 +54,8 @@ struct resident {
 	struct list_head link;
 	const struct signal_struct *process;
 	kuid_t uid;
+	unsigned int policy;
+	int nice;
 	struct task_struct *task;
 	struct vhost_task *worker;
 	wait_queue_head_t wait;

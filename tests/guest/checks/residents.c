@@ -1,6 +1,7 @@
 /* Calls that an idle CPU runs. They need two CPUs, and residents=always unless they set it. */
 #include <glob.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -131,6 +132,21 @@ CHECK(residents, one_keeps_a_scheduling_policy_that_it_is_given)
 	set_residents("always");
 	/* It has ended. */
 	EQUAL(policy, -1);
+}
+
+/* The last one may still be waiting for a summons, with the old value. */
+CHECK(residents, a_summons_gets_one_with_the_callers_nice_value)
+{
+	struct enclave *enclave = load((struct options){});
+	pid_t resident;
+
+	hand_over(enclave, 100);
+	set_residents("off");
+	usleep(1000);
+	REQUIRE(!setpriority(PRIO_PROCESS, 0, 5));
+	set_residents("always");
+	AWAIT((hand_over(enclave, 100), resident = resident_of(getpid()),
+	       resident && getpriority(PRIO_PROCESS, resident) == 5));
 }
 
 static struct enclave *shared;
