@@ -72,6 +72,8 @@ make_images() {
 }
 
 apt_install dnsmasq-base iproute2
+# For `disk.sh pack`, which the test runs where it has no network.
+apt_install dosfstools e2fsprogs fdisk mtools
 mkdir -p "$OUT/bin"
 get_kubernetes
 scripts/fetch-guest.sh cluster
