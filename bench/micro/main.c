@@ -39,6 +39,8 @@ static const struct check groups[] = {
 	{ "spare", bench_spare },
 	{ "idle", bench_idle },
 	{ "busy", bench_busy },
+	{ "elapsed_single", bench_elapsed_single },
+	{ "elapsed_parallel", bench_elapsed_parallel },
 	{ "munmap", bench_munmap },
 	{ "neighbour", bench_neighbour },
 	{ "spare_services", bench_spare_services },

@@ -86,6 +86,8 @@ void bench_shared_meter(void);
 void bench_spare(void);
 void bench_busy(void);
 void bench_idle(void);
+void bench_elapsed_single(void);
+void bench_elapsed_parallel(void);
 void bench_munmap(void);
 void bench_neighbour(void);
 

@@ -1,8 +1,12 @@
-/* What residents cost where they can't help: when no vCPU is idle, and when calls are rare. */
+/*
+ * What residents cost where they can't help: when no vCPU is idle, when calls are rare, and when
+ * the host makes the vCPUs take turns.
+ */
 #include "micro.h"
 
 #define BUSY_CALLS SIZED(4000, 100)
 #define RARE_CALLS SIZED(100, 40)
+#define TIMED_ROUNDS SIZED(16, 1)
 
 struct rival {
 	struct enclave *enclave;
@@ -86,4 +90,50 @@ void bench_idle(void)
 	report_number(others > 0 ? others / 1e9 / elapsed : 0, "idle.resident_share");
 	report_number(counter("summonses") - summonses, "idle.summonses");
 	unload(enclave);
+}
+
+static double time_calls(struct enclave *enclave, bool is_patched, const char *mode)
+{
+	double start;
+
+	write_text("/sys/module/nsgx/parameters/residents", mode);
+	start = now();
+	for (long i = 0; i < BUSY_CALLS; i++) {
+		if (is_patched)
+			EQUAL(enter_patched(tcs_of(enclave, 0), LEAF_EENTER, NULL).function, LEAF_EEXIT);
+		else
+			call(enclave, 0);
+	}
+	return now() - start;
+}
+
+/* By the clock. The modes alternate, so that a change in the host's load falls on both. */
+static void measure_elapsed(const char *host)
+{
+	struct enclave *enclave = load_routine(only_exit, (struct options){});
+
+	for (int is_patched = 0; is_patched < 2; is_patched++) {
+		const char *way = is_patched ? "patched" : "trap";
+		long handed_over = counter("handed_over");
+		double off = 0, automatic = 0;
+
+		for (int round = 0; round < TIMED_ROUNDS; round++) {
+			off += time_calls(enclave, is_patched, "off");
+			automatic += time_calls(enclave, is_patched, "auto");
+		}
+		report_number(automatic / off, "elapsed.%s.%s.ratio", host, way);
+		report_number((double)(counter("handed_over") - handed_over) / TIMED_ROUNDS / BUSY_CALLS,
+			      "elapsed.%s.%s.handed_over", host, way);
+	}
+	unload(enclave);
+}
+
+void bench_elapsed_single(void)
+{
+	measure_elapsed("single");
+}
+
+void bench_elapsed_parallel(void)
+{
+	measure_elapsed("parallel");
 }
