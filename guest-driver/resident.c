@@ -150,13 +150,14 @@ static void stay(struct resident *resident)
 static void judge(struct nsgx_crew *crew, unsigned long served, long credit)
 {
 	u64 loss = credit < 0 && !is_forced() ? -credit : 0;
+	/* Where the host has one core for both vCPUs, none is served and a summons takes milliseconds. */
+	u64 most = served ? nsgx_times.memory : 4 * nsgx_times.memory;
 
 	lockdep_assert_held(&crew->lock);
 	if (served >= WORTHWHILE)
 		crew->penalty = 0;
 	else
-		crew->penalty = min(max(2 * crew->penalty, NSGX_BURST * nsgx_times.gap),
-				    nsgx_times.memory);
+		crew->penalty = min(max(2 * crew->penalty, NSGX_BURST * nsgx_times.gap), most);
 	WRITE_ONCE(crew->not_before,
 		   rdtsc() + min(max(crew->penalty, LOSS_FACTOR * loss), nsgx_times.longest));
 }
